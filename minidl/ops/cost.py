@@ -1,0 +1,145 @@
+"""The cost model: which method, which transform and which tile is quickest for a shape.
+
+A method's time is a weighted sum of things that can be counted. It depends on shapes alone, never on a clock, so a
+seeded run repeats. ``benchmarks/autoconv.py`` fits the CPU's weights and measures how often the choice is right.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+
+from .columns import windows_per_piece
+from .fourier import KEPT_BYTES, Plan
+from .geometry import Axis, ConvShape
+from .pieces import CPU_PIECE_BYTES, GPU_PIECE_BYTES
+from .transforms import FFT, MatrixDFT, Transform
+
+# Nanoseconds for one of each thing, forward and backward together.
+CPU_WEIGHTS: dict[str, dict[str, float]] = {
+    "im2col": {
+        "copy": 1.35, "strided": 10.6, "input": 1.44, "output": 1.16, "weight": 2.12, "multiply": 0.0524,
+        "call": 360000, "fold": 2280,
+    },
+    "MatrixDFT": {
+        "transform": 0.0512, "kernel": 0.116, "spectrum": 5.24, "output": 2.53, "reread": 2.24, "multiply": 0.102,
+        "line": 699, "product": 63.4, "call": 95400, "tile": 381000, "taps": 20.9,
+    },
+    "FFT": {
+        "transform": 0.311, "kernel": 0.982, "spectrum": 9.54, "output": 2.24, "reread": 1.98, "multiply": 0.13,
+        "line": 202, "product": 18.6, "call": 78500, "tile": 562000, "band": 80400, "taps": 28.6,
+    },
+}  # fmt: skip
+# Estimated from 10 microseconds a launch, 1 TB/s and 10 TFLOPS. They have not been fitted on a GPU.
+GPU_WEIGHTS: dict[str, dict[str, float]] = {
+    "im2col": {"piece": 2e5, "fold": 2e4, "copy": 0.04, "output": 0.02, "multiply": 6e-4},
+    "MatrixDFT": {"tile": 6e5, "band": 2e5, "transform": 1e-3, "spectrum": 0.15, "reread": 0.1, "multiply": 4e-3},
+    "FFT": {"tile": 4e5, "band": 3e5, "transform": 2e-3, "spectrum": 0.15, "reread": 0.1, "multiply": 4e-3},
+}
+TILE_BYTES = {False: 1 << 24, True: 1 << 30}  # the half spectra of one tile, on a CPU and on a GPU
+LONGEST_MATRIX_DFT = 96
+
+
+@functools.lru_cache(maxsize=1024)
+def choose_method(shape: ConvShape, gpu: bool) -> str:
+    """``"im2col"`` or ``"fft"``."""
+    return "fft" if estimate(shape, choose_plan(shape, gpu), gpu) < estimate(shape, None, gpu) else "im2col"
+
+
+@functools.lru_cache(maxsize=1024)
+def choose_plan(shape: ConvShape, gpu: bool) -> Plan:
+    return min(plans(shape, gpu), key=lambda plan: estimate(shape, plan, gpu))
+
+
+def estimate(shape: ConvShape, plan: Plan | None, gpu: bool) -> float:
+    """Nanoseconds by a Fourier plan, or by im2col if there is none."""
+    weights = (GPU_WEIGHTS if gpu else CPU_WEIGHTS)[plan.kind.__name__ if plan else "im2col"]
+    counted = fourier_counts(shape, plan, gpu) if plan else im2col_counts(shape, gpu)
+    return sum(weight * counted[name] for name, weight in weights.items())
+
+
+def im2col_counts(shape: ConvShape, gpu: bool) -> dict[str, float]:
+    rows, cols = shape.grid
+    windows = shape.groups * rows.outputs * cols.outputs * shape.samples
+    pieces = math.ceil(windows / windows_per_piece(shape, _piece_bytes(gpu) // 4))
+    run = min(shape.samples * (cols.outputs if cols.stride == 1 else 1), windows / pieces)  # copied in one go
+    work = {
+        "copy": windows * shape.window_size,
+        "strided": windows * shape.window_size / max(run, 4),
+        "input": shape.groups * shape.channels * rows.padded * cols.padded * shape.samples,
+        "output": windows * shape.filters,
+        "weight": max(pieces, shape.groups) * shape.window_size * shape.filters,
+        "multiply": windows * shape.window_size * shape.filters,
+    }
+    return _on_cores(work, pieces, gpu) | {"call": 1, "piece": pieces, "fold": pieces * (rows.kernel + cols.kernel)}
+
+
+def fourier_counts(shape: ConvShape, plan: Plan, gpu: bool) -> dict[str, float]:
+    samples, groups, channels, filters, (rows, cols) = shape
+    height, width = plan.size
+    down = height // 2 + 1
+    frequencies, pairs, maps = down * width, groups * filters * channels, groups * (filters + channels)
+    positions = math.ceil(rows.outputs / rows.fit(height)) * math.ceil(cols.outputs / cols.fit(width))
+    tiles, spectra = positions * math.ceil(samples / plan.samples), positions * samples * maps
+    bands = len(plan.bands(shape, _piece_bytes(gpu) // 8))
+    kernels = pairs * (tiles + 2 * (1 if 8 * pairs * frequencies <= KEPT_BYTES else tiles)) / 3  # dW is every tile's
+
+    def one_transform(used_rows: int, used_cols: int) -> float:
+        if plan.kind is MatrixDFT:
+            return down * used_cols * (used_rows + 2 * width)
+        return down * (used_cols * math.log2(height) + width * math.log2(width))
+
+    work = {
+        "transform": spectra * one_transform(height, width),
+        "kernel": kernels * one_transform(rows.kernel, cols.kernel),
+        "spectrum": spectra * frequencies,
+        "output": groups * filters * rows.outputs * cols.outputs * samples,
+        "reread": tiles * pairs * frequencies,
+        "multiply": positions * samples * pairs * frequencies,
+        "line": tiles * maps * down * (plan.samples > 1),
+        "product": tiles * groups * frequencies * (channels * filters * plan.samples > 1),
+        "spill": spectra * frequencies * math.log2(1 + 8 * frequencies * maps * plan.samples / _piece_bytes(gpu)),
+    }
+    return _on_cores(work, tiles * bands, gpu) | {
+        "call": 1,
+        "tile": tiles,
+        "band": tiles * bands,
+        "taps": pairs * down * cols.kernel,
+    }
+
+
+def _on_cores(work: dict[str, float], pieces: int, gpu: bool) -> dict[str, float]:
+    """Work that comes in a single piece runs on a single core."""
+    return {name: count * (1.6 if pieces == 1 and not gpu else 1) for name, count in work.items()}
+
+
+def plans(shape: ConvShape, gpu: bool) -> Iterator[Plan]:
+    """Every plan whose tile fits in memory. The smallest tile counts even if it does not."""
+    kinds: list[type[Transform]] = [MatrixDFT, FFT]
+    for kind in kinds:
+        heights, widths = (_tile_sizes(axis, kind) for axis in shape.grid)
+        for height, width in itertools.product(heights, widths):
+            column_bytes = 8 * (height // 2 + 1) * shape.groups
+            samples = TILE_BYTES[gpu] // (column_bytes * width * (shape.channels + shape.filters))
+            kernel_bytes = column_bytes * shape.grid.cols.kernel * shape.channels * shape.filters
+            if (samples and kernel_bytes <= 2 * TILE_BYTES[gpu]) or (height, width) == (heights[0], widths[0]):
+                yield Plan(kind, (height, width), max(min(samples, shape.samples), 1))
+
+
+def _tile_sizes(axis: Axis, kind: type[Transform]) -> list[int]:
+    """Sizes that cut an axis into 1, 2, 3, 4, 6, 8... equal tiles, while a fifth of each tile is still output."""
+    counts = [count for power in range(axis.outputs.bit_length()) for count in (1 << power, 3 << power)]
+    reaches = {axis.reach(math.ceil(axis.outputs / count)) for count in counts}
+    sizes = {size for size in reaches if size >= min(max(1.25 * axis.span, 6), max(reaches))}
+    if kind is FFT:
+        return sorted({fast_length(size) for size in sizes})
+    return sorted(size for size in sizes if size <= LONGEST_MATRIX_DFT)
+
+
+def fast_length(least: int) -> int:
+    """The smallest even length from ``least`` up with no prime factor above 5. FFTs are quickest on these."""
+    return next(n for n in itertools.count(least + least % 2, 2) if pow(30, n.bit_length(), n) == 0)
+
+
+def _piece_bytes(gpu: bool) -> int:
+    return GPU_PIECE_BYTES if gpu else CPU_PIECE_BYTES

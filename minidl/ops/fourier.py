@@ -1,0 +1,175 @@
+"""Convolution in the Fourier domain, where it is one small product over channels at each frequency.
+
+Large images go in overlapping tiles (overlap-save): the outputs whose windows would wrap round a tile's edge are never
+computed, and the next tile supplies them. A tile is first transformed down its columns, into a *half spectrum*. Its
+rows are then independent, so a *band* of them is transformed across, multiplied and transformed back while it is in
+the cache. No whole spectrum has to exist, however many channels there are.
+"""
+
+import itertools
+import math
+from typing import NamedTuple
+
+from ..backend import Array, array_module
+from .geometry import ConvShape, Region
+from .pieces import in_runs, matmul, piece_bytes, runs
+from .threads import each
+from .transforms import ACROSS, DOWN, Transform, complex_type
+
+KEPT_BYTES = 1 << 25  # the most spectra to hold for later tiles or for backward; beyond it they are made again
+
+
+class Plan(NamedTuple):
+    """Which transform, and a tile's height, width and most samples."""
+
+    kind: type[Transform]
+    size: tuple[int, int]
+    samples: int
+
+    def transforms(self, spacing: tuple[int, int] = (1, 1), conjugate: bool = False) -> tuple[Transform, Transform]:
+        return (
+            self.kind(DOWN, self.size[0], spacing[0], conjugate),
+            self.kind(ACROSS, self.size[1], spacing[1], conjugate),
+        )
+
+    def tiles(self, shape: ConvShape) -> list[Region]:
+        """The output's rows, columns and samples that each tile yields."""
+        cuts = []
+        for axis, size in zip(shape.grid, self.size):
+            step = axis.fit(size)
+            cuts.append([slice(start, min(start + step, axis.outputs)) for start in range(0, axis.outputs, step)])
+        return list(itertools.product(*cuts, runs(shape.samples, self.samples)))
+
+    def bands(self, shape: ConvShape, numbers: int) -> list[slice]:
+        """Runs of rows of a spectrum, such that input, kernel and output come to about so many complex numbers."""
+        maps = shape.groups * (shape.filters * shape.channels + (shape.filters + shape.channels) * self.samples)
+        return runs(self.size[0] // 2 + 1, numbers // (maps * self.size[1]))
+
+
+class FourierConv:
+    """The convolution of one batch ``x`` ``(C, H, W, N)``, and the spectra that its two passes share.
+
+    With ``X``, ``W`` and ``dY`` for spectra and ``*`` for the conjugate, which turns convolution into correlation:
+    ``Y = W* X``, ``dW = dY* Xᵀ`` and ``dX* = W*ᵀ dY*``. So the kernel and ``dy`` get conjugate transforms.
+    """
+
+    def __init__(self, x: Array, weight: Array, shape: ConvShape, plan: Plan):
+        self.x, self.shape, self.plan = x, shape, plan
+        rows, cols = shape.grid
+        self.stride, self.dilation = (rows.stride, cols.stride), (rows.dilation, cols.dilation)
+        self.tiles = plan.tiles(shape)
+        self.bands = plan.bands(shape, piece_bytes(x) // (2 * x.itemsize))
+        self.half_inputs: dict[int, Array] = {}
+        self.kernels: dict[int, Array] = {}
+        # The filters are one image whose "samples" are the pairs of filter and channel: (1, kh, kw, F*C).
+        taps = weight.transpose(2, 3, 0, 1).reshape(1, rows.kernel, cols.kernel, -1) / math.prod(plan.size)
+        down, self.kernel_across = plan.transforms(self.dilation, conjugate=True)
+        self.half_kernel = down.transform(array_module(x).ascontiguousarray(taps))
+        if len(self.tiles) > 1 and self.half_kernel.nbytes // cols.kernel * plan.size[1] <= KEPT_BYTES:
+            each(x, lambda band: self.kernels.update({band.start: self._kernel(band)}), self.bands)
+
+    def forward(self, bias: Array | None, keep: bool) -> Array:
+        x, y = self.x, array_module(self.x).empty(self.shape.output_shape, self.x.dtype)
+        _, input_across = self.plan.transforms()
+        output_down, output_across = self.plan.transforms(self.stride)
+
+        def one_tile(index: int) -> None:
+            half_input, pixels = self._half_input(index), y[:, *self.tiles[index]]
+            half_output = self._empty_half(pixels)
+
+            def one_band(band: slice) -> None:
+                spectrum = self._matrices(input_across.transform(half_input[:, band]))
+                mixed = self._mix(self._kernel(band), spectrum)  # (F, band, V, N)
+                if bias is not None and band.start == 0:
+                    mixed[:, 0, 0] += bias[:, None]  # a constant lives at frequency zero
+                output_across.inverse(mixed, pixels.shape[2], half_output[:, band])
+
+            each(x, one_band, self.bands)
+            _to_pixels(output_down, half_output, pixels)
+            if keep and half_input.nbytes * len(self.tiles) <= KEPT_BYTES:
+                self.half_inputs[index] = half_input
+
+        each(x, one_tile, range(len(self.tiles)), divisible=len(self.bands) > 1)
+        return y
+
+    def backward(self, dy: Array, need_dx: bool) -> tuple[Array, Array, Array]:
+        """``(dx, dweight, dbias)``."""
+        x, xp, (rows, cols) = self.x, array_module(self.x), self.shape.grid
+        dx = xp.zeros(x.shape, x.dtype) if need_dx else None
+        dtaps = xp.zeros((1, rows.kernel, *self.half_kernel.shape[2:]), x.dtype)
+        dbias = xp.zeros(len(dy), x.dtype)
+        _, input_across = self.plan.transforms()
+        dy_down, dy_across = self.plan.transforms(self.stride, conjugate=True)
+        dw_down, dw_across = self.plan.transforms(self.dilation)
+        dx_down, dx_across = self.plan.transforms(conjugate=True)
+
+        def one_tile(index: int) -> tuple[Array, Array, Array]:
+            half_input, dpixels = self._half_input(index), dy[:, *self.tiles[index]]
+            half_dy = self._to_half(dy_down, dpixels)
+            half_dx, half_dw = xp.empty_like(half_input), xp.empty_like(self.half_kernel)
+
+            def one_band(band: slice) -> None:
+                dmixed = self._matrices(dy_across.transform(half_dy[:, band]))
+                spectrum = self._matrices(input_across.transform(half_input[:, band]))
+                dkernel = matmul(dmixed, spectrum.swapaxes(3, 4))  # (band, V, G, F, C)
+                dw_across.inverse(dkernel.reshape(1, *dkernel.shape[:2], -1), cols.kernel, half_dw[:, band])
+                if need_dx:
+                    dspectrum = self._mix(self._kernel(band).swapaxes(3, 4), dmixed)
+                    dx_across.inverse(dspectrum, half_dx.shape[2], half_dx[:, band])
+
+            each(x, one_band, self.bands)
+            dpatch = None
+            if need_dx:
+                dpatch = xp.empty((len(x), rows.reach(dpixels.shape[1]), *half_dx.shape[2:]), x.dtype)
+                _to_pixels(dx_down, half_dx, dpatch)
+            column_sums = half_dy[:, 0].real
+            return dpatch, dw_down.inverse(half_dw, rows.kernel), column_sums.sum(axis=(1, 2))
+
+        def collect(index: int, result: tuple[Array, Array, Array]) -> None:
+            if need_dx:
+                self.shape.grid.add_patch(dx, self.tiles[index], result[0])
+            xp.add(dtaps, result[1], out=dtaps)
+            xp.add(dbias, result[2], out=dbias)
+
+        each(x, one_tile, range(len(self.tiles)), collect, divisible=len(self.bands) > 1)
+        dweight = dtaps.reshape(rows.kernel, cols.kernel, len(dy), -1).transpose(2, 3, 0, 1)
+        return dx, dweight / math.prod(self.plan.size), dbias
+
+    def _half_input(self, index: int) -> Array:
+        if index in self.half_inputs:
+            return self.half_inputs[index]
+        return self._to_half(self.plan.transforms()[0], self.shape.grid.read_patch(self.x, self.tiles[index]))
+
+    def _kernel(self, band: slice) -> Array:
+        """``(band, V, G, F, C)``."""
+        if band.start in self.kernels:
+            return self.kernels[band.start]
+        spectrum = self.kernel_across.transform(self.half_kernel[:, band])
+        return spectrum.reshape(*spectrum.shape[1:3], self.shape.groups, self.shape.filters, self.shape.channels)
+
+    def _empty_half(self, pixels: Array) -> Array:
+        channels, _, width, samples = pixels.shape
+        return array_module(pixels).empty((channels, self.bands[-1].stop, width, samples), complex_type(pixels))
+
+    def _to_half(self, down: Transform, pixels: Array) -> Array:
+        """``(C, H, W, N)`` to ``(C, U, W, N)``."""
+        if len(pixels) == 1:
+            return down.transform(pixels)
+        half = self._empty_half(pixels)
+        in_runs(half, lambda run: down.transform(pixels[run], half[run]), len(half), 3 * half.nbytes)
+        return half
+
+    def _matrices(self, spectrum: Array) -> Array:
+        """View ``(G*C, band, V, N)`` as a matrix for each frequency and group: ``(band, V, G, C, N)``."""
+        return spectrum.reshape(self.shape.groups, -1, *spectrum.shape[1:]).transpose(2, 3, 0, 1, 4)
+
+    def _mix(self, left: Array, right: Array) -> Array:
+        """The product of two stacks of matrices, as a spectrum."""
+        band, across, groups, channels, _ = left.shape
+        spectrum = array_module(left).empty((groups * channels, band, across, right.shape[4]), left.dtype)
+        matmul(left, right, self._matrices(spectrum))
+        return spectrum
+
+
+def _to_pixels(down: Transform, half: Array, out: Array) -> None:
+    in_runs(half, lambda run: down.inverse(half[run], out.shape[1], out[run]), len(half), 3 * half.nbytes)

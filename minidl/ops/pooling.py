@@ -1,0 +1,105 @@
+"""Max and average pooling of ``(C, H, W, N)`` arrays, a few channels at a time."""
+
+import math
+from typing import TypeAlias
+
+from ..backend import Array, array_module
+from .columns import fold, unfold
+from .geometry import Axis, Grid
+from .pieces import in_runs
+
+# For each tap after the first, where it beat all the taps before it: along rows, then down columns.
+Wins: TypeAlias = tuple[Array, Array]
+
+
+def max_forward(x: Array, grid: Grid, keep: bool) -> tuple[Array, Wins]:
+    """The maximum along each row of a window, then down those. So a tie goes to the first in row-major order."""
+    xp, (rows, cols) = array_module(x), grid
+    channels, _, _, samples = x.shape
+    y = xp.empty((channels, *grid.output_size, samples), x.dtype)
+    strip_shape = (channels, rows.reach(rows.outputs), cols.outputs, samples)
+    across = xp.empty(((cols.kernel - 1) * keep, *strip_shape), bool)
+    down = xp.empty(((rows.kernel - 1) * keep, *y.shape), bool)
+
+    def work(run: slice) -> None:
+        patch = grid.read_patch(x[run], grid.everything(samples), fill=-math.inf)
+        # The taps along a row come in short runs, which are quicker to copy once than to compare twice.
+        strips = _running_max([xp.ascontiguousarray(tap) for tap in _taps(patch, cols, 2)], across[:, run])
+        y[run] = _running_max(_taps(strips, rows, 1), down[:, run])
+
+    in_runs(x, work, channels, x.nbytes)
+    return y, (across, down)
+
+
+def max_backward(dy: Array, wins: Wins, grid: Grid) -> Array:
+    xp, (rows, cols), (across, down) = array_module(dy), grid, wins
+    channels, _, _, samples = dy.shape
+    dx = xp.empty((channels, rows.padded, cols.padded, samples), dy.dtype)
+    height = rows.reach(rows.outputs)
+
+    def work(run: slice) -> None:
+        dstrips = xp.empty((run.stop - run.start, height, cols.outputs, samples), dy.dtype)
+        _route(dy[run], down[:, run], dstrips, rows, 1)
+        _route(dstrips, across[:, run], dx[run, :height], cols, 2)
+
+    in_runs(dy, work, channels, dx.nbytes)
+    if height < rows.padded:
+        dx[:, height:] = 0
+    return dx[:, rows.before : rows.before + rows.size, cols.before : cols.before + cols.size]
+
+
+def _taps(x: Array, axis: Axis, dimension: int) -> list[Array]:
+    return [x[(slice(None),) * dimension + (axis.tap(i, axis.outputs),)] for i in range(axis.kernel)]
+
+
+def _running_max(taps: list[Array], wins: Array) -> Array:
+    """The greatest of ``taps``. Fills ``wins`` unless it is empty."""
+    xp, best = array_module(wins), taps[0]
+    for i, tap in enumerate(taps[1:]):
+        if len(wins):
+            xp.greater(tap, best, out=wins[i])
+        best = xp.maximum(best, tap)
+    return best
+
+
+def _route(dy: Array, wins: Array, out: Array, axis: Axis, dimension: int) -> None:
+    """Give each gradient to the last tap that won, or to the first tap if none did."""
+    tiled = axis.stride == axis.kernel and out.shape[dimension] == axis.reach(axis.outputs)
+    if not tiled:
+        out[...] = 0
+    for i, tap in reversed(list(enumerate(_taps(out, axis, dimension)))):
+        share = dy
+        if i > 0:
+            share = wins[i - 1].astype(dy.dtype)
+            share *= dy
+            dy = dy - share
+        if tiled:  # each pixel is in exactly one window
+            tap[...] = share
+        else:
+            tap += share
+
+
+def average_forward(x: Array, grid: Grid) -> Array:
+    """The mean of each window. Padding counts as zeros."""
+    channels, _, _, samples = x.shape
+    y = array_module(x).empty((channels, *grid.output_size, samples), x.dtype)
+
+    def work(run: slice) -> None:
+        y[run] = unfold(grid.read_patch(x[run], grid.everything(samples)), grid).mean(axis=(1, 2))
+
+    in_runs(x, work, channels, x.nbytes)
+    return y
+
+
+def average_backward(dy: Array, grid: Grid) -> Array:
+    xp, (rows, cols) = array_module(dy), grid
+    channels, _, _, samples = dy.shape
+    dx = xp.zeros((channels, rows.size, cols.size, samples), dy.dtype)
+
+    def work(run: slice) -> None:
+        share = dy[run, None, None] / (rows.kernel * cols.kernel)
+        windows = xp.broadcast_to(share, (len(share), rows.kernel, cols.kernel, *dy.shape[1:]))
+        grid.add_patch(dx[run], grid.everything(samples), fold(windows, grid))
+
+    in_runs(dy, work, channels, dx.nbytes)
+    return dx

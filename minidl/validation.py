@@ -1,0 +1,58 @@
+"""Checks on options and arrays, with messages that say what was expected and what came."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from .backend import Array, array_module
+
+
+def whole(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, got {value!r}")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
+    return int(value)
+
+
+def pair(name: str, value: Any, least: int = 1) -> tuple[int, int]:
+    """``(h, w)`` from one whole number or two."""
+    both = value if isinstance(value, tuple | list) else (value, value)
+    if len(both) != 2:
+        raise ValueError(f"{name} must be a whole number or (h, w), got {value!r}")
+    return whole(name, both[0], least), whole(name, both[1], least)
+
+
+def real(name: str, value: Any, low: float = 0, high: float = math.inf) -> float:
+    """A finite Python float. A NumPy float64 would turn float32 arrays into float64."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not (math.isfinite(value) and low <= float(value) <= high):
+        raise ValueError(f"{name} must be a finite number from {low} to {high}, got {value}")
+    return float(value)
+
+
+def numeric(x: Any, name: str = "x") -> Array:
+    """``x`` as an array of real numbers, on the device where it is."""
+    x = array_module(x).asarray(x)
+    if x.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, got {x.dtype}")
+    return x
+
+
+def floating(x: Any, name: str = "x") -> Array:
+    """``x`` as float32, unless it is float64 already."""
+    x = numeric(x, name)
+    return x.astype(np.float64 if x.dtype.kind == "f" and x.dtype.itemsize >= 8 else np.float32, copy=False)
+
+
+def refuse_raw_pixels(x: Array) -> None:
+    if x.dtype == np.uint8:
+        raise TypeError("expected floats, got uint8 pixels: divide by 255 first, as in x.astype('float32') / 255")
+
+
+def require_images(x: Array) -> None:
+    if x.ndim != 4:
+        raise ValueError(f"expected images of shape (N, C, H, W), got shape {x.shape}")
