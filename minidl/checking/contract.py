@@ -1,0 +1,122 @@
+"""Faults that finite differences alone would miss: they only show when a layer is used twice."""
+
+import contextlib
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array, on_gpu, to_numpy
+from ..layers.base import Layer
+from .trial import GradientError, Loss, Trial, typical
+
+
+def check_contract(trial: Trial) -> dict[str, Array]:
+    """The gradients that ``backward`` gives at the trial's point, once the layer has been seen to behave."""
+    if not _same(trial.output(), trial.y):
+        raise GradientError("forward gives different outputs for one input: draw random numbers from minidl.rng()")
+    gradients = _gradients(trial, "backward")
+    for name, gradient in gradients.items():
+        if not np.isfinite(gradient).all():
+            raise GradientError(f"the gradient of {name} holds NaN or infinity")
+    if isinstance(trial.layer, Loss):
+        return gradients
+
+    for name, gradient in _gradients(trial, "backward", interrupted=True).items():
+        if not _close(gradient, gradients[name]):
+            raise GradientError(
+                f"a second forward changed the gradient of {name} for the first: "
+                "backward must take what it needs from its cache, not from self"
+            )
+    for method in ("backward", "backward_params"):
+        start = {name: typical(gradients[name]) + 1 for name in trial.parameters}
+        for name, gradient in _gradients(trial, method, start).items():
+            if name not in start or _close(gradient, gradients[name] + start[name]):
+                continue
+            if method == "backward" or _close(gradient, gradients[name]):
+                raise GradientError(f"{method} overwrites {name}.grad: add to it, with += rather than =")
+            raise GradientError(f"backward_params and backward disagree on the gradient of {name}")
+    return gradients
+
+
+def _gradients(
+    trial: Trial, method: str, start: dict[str, float] | None = None, interrupted: bool = False
+) -> dict[str, Array]:
+    """One forward and one backward, with each ``grad`` at ``start`` and an eye on what must not change."""
+    for name, parameter in trial.parameters.items():
+        parameter.grad = trial.put(np.full(parameter.value.shape, (start or {}).get(name, 0.0)))
+    x, dy = trial.put(trial.point[trial.input]), trial.put(trial.dy)
+    inputs = {"x": x} | {f"{name}.value": parameter.value for name, parameter in trial.parameters.items()}
+    with _unchanged("forward", inputs):
+        y, cache = trial.forward(x)
+    kept = {"y": y, "its cache": cache}
+    if interrupted:
+        with _unchanged("a second forward", {f"the first call's {name}": item for name, item in kept.items()}):
+            _interrupt(trial)
+    with _unchanged(method, inputs | {"dy": dy} | kept):
+        dx = getattr(trial.layer, method)(dy, cache)
+
+    gradients = {name: to_numpy(parameter.grad).copy() for name, parameter in trial.parameters.items()}
+    if method == "backward":
+        if dx is None:
+            raise GradientError("backward returned None: it must return dx, the gradient of the input")
+        if not hasattr(dx, "shape"):
+            raise GradientError(f"backward returned a {type(dx).__name__}: it must return one array, dx")
+        gradients = {trial.input: to_numpy(dx).copy()} | gradients
+        if interrupted:
+            with _unchanged("a second backward", {"the first call's dx": dx}):
+                trial.layer.backward(2 * dy, cache)
+    for name, gradient in gradients.items():
+        if gradient.shape != trial.point[name].shape:
+            label = "dx" if name == trial.input else f"{name}.grad"
+            raise GradientError(f"{label} has shape {gradient.shape}, but {name} has shape {trial.point[name].shape}")
+    return gradients
+
+
+def _interrupt(trial: Trial) -> None:
+    """Run other inputs through the layer, and see whether they leave a mark on it."""
+    x = trial.point[trial.input]
+    other = np.roll(x, 1) * 0.99
+    before = _attributes(trial.layer)
+    with np.errstate(all="ignore"):
+        trial.forward(trial.put(other), draws=1)
+        with contextlib.suppress(ValueError, IndexError):  # a layer may insist on one batch size
+            trial.forward(trial.put(np.concatenate([other, x[:1]])), draws=1)
+    for name, value in _attributes(trial.layer).items():
+        if not _same(value, before.get(name)):
+            raise GradientError(
+                f"forward keeps self.{name}, so a second forward spoils the first: "
+                "return activations in the cache, and hold running statistics in a Buffer"
+            )
+
+
+def _attributes(layer: Layer) -> dict[str, list[Array]]:
+    return {name: _snapshot(value) for name, value in vars(layer).items() if _snapshot(value)}
+
+
+@contextlib.contextmanager
+def _unchanged(who: str, items: dict[str, Any]) -> Iterator[None]:
+    before = {name: _snapshot(item) for name, item in items.items()}
+    yield
+    for name, item in items.items():
+        if not _same(_snapshot(item), before[name]):
+            raise GradientError(f"{who} writes into {name}, which others still need: make a new array instead")
+
+
+def _snapshot(item: Any) -> list[Array]:
+    """Host copies of the arrays in an item, however they are nested."""
+    if isinstance(item, np.ndarray) or on_gpu(item):
+        return [copy.deepcopy(to_numpy(item))]
+    members = item.values() if isinstance(item, dict) else item if isinstance(item, list | tuple) else ()
+    return [array for member in members for array in _snapshot(member)]
+
+
+def _same(a: Any, b: Any) -> bool:
+    if isinstance(a, list):
+        return isinstance(b, list) and len(a) == len(b) and all(map(_same, a, b))
+    return a.shape == b.shape and a.tobytes() == b.tobytes()
+
+
+def _close(a: Array, b: Array) -> bool:
+    return bool(np.abs(a - b).max(initial=0) <= 1e-8 * np.abs(b).max(initial=0))

@@ -1,0 +1,1 @@
+"""Layers: ``base`` holds the contract, and each other file one family."""

@@ -1,0 +1,182 @@
+"""``Layer``: the contract that every layer keeps, and what each gets for free."""
+
+import inspect
+import reprlib
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from ..backend import Array, device_of, move, resolve_device, to_numpy
+from ..validation import numeric
+from .mode import eval_mode
+from .tensors import Buffer, Parameter, Shape
+
+
+class Layer:
+    """Subclass it and write ``forward`` and ``backward``. Parameters and child layers are found in its attributes."""
+
+    # What a model file says about a whole net. ``save`` writes them and ``load`` sets them.
+    classes: Sequence[str] | None = None
+    input_shape: Shape | None = None
+    notes: dict[str, Any] | None = None
+
+    _trainable = True  # whether parameters() looks inside
+    _unnamed = ""  # an attribute that is left out of names: "0.weight", not "layers.0.weight"
+    _given: dict[str, str]  # the constructor's arguments, as text
+
+    def forward(self, x: Array) -> tuple[Array, Any]:
+        """``(y, cache)``. The cache holds whatever ``backward`` will need."""
+        raise NotImplementedError(f"{type(self).__name__} needs forward(self, x), returning (y, cache)")
+
+    def backward(self, dy: Array, cache: Any) -> Array:
+        """Add to each parameter's ``grad``, and return ``dx``."""
+        raise NotImplementedError(f"{type(self).__name__} needs backward(self, dy, cache), returning dx")
+
+    def backward_params(self, dy: Array, cache: Any) -> None:
+        """``backward`` for a caller that has no use for ``dx``."""
+        self.backward(dy, cache)
+
+    def __call__(self, x: Array) -> Array:
+        """Inference: ``forward`` in eval mode, without the cache."""
+        with eval_mode():
+            return self._infer(x)
+
+    def _infer(self, x: Array) -> Array:
+        return checked_forward(self, x)[0]
+
+    def __init_subclass__(cls) -> None:
+        """A shortcut that was written for a parent's ``forward`` or ``backward`` must not bypass a new one."""
+        for method, shortcut in ("forward", "_infer"), ("backward", "backward_params"):
+            nearest = next(vars(base) for base in cls.__mro__ if method in vars(base) or shortcut in vars(base))
+            if shortcut not in nearest:
+                setattr(cls, shortcut, getattr(Layer, shortcut))
+
+    # What a layer holds
+
+    def walk(self, *, trainable: bool = False) -> Iterator[tuple[str, "Layer | Buffer"]]:
+        """Every layer, parameter and buffer inside this one, by name, in order of definition and with repeats."""
+        return _walk(self, (), (), trainable)
+
+    def tensors(self) -> dict[str, Buffer]:
+        """Every parameter and buffer by name."""
+        return {name: item for name, item in self.walk() if isinstance(item, Buffer)}
+
+    def parameters(self) -> list[Parameter]:
+        """The parameters to train, each of them once."""
+        return list(dict.fromkeys(item for _, item in self.walk(trainable=True) if isinstance(item, Parameter)))
+
+    def state_dict(self) -> dict[str, Array]:
+        """Host copies of all parameters and buffers."""
+        return {name: to_numpy(tensor.value).copy() for name, tensor in self.tensors().items()}
+
+    def load_state_dict(self, state: Mapping[str, Array]) -> None:
+        """Copy in exactly the names and shapes that ``state_dict`` gives, or change nothing."""
+        tensors = self.tensors()
+        values = matching_state(state, {name: tensor.value for name, tensor in tensors.items()})
+        for name, tensor in tensors.items():
+            tensor.value = values[name]
+
+    def to(self, device: str) -> Self:
+        """Move parameters, gradients and buffers to ``device``, in place."""
+        device = resolve_device(device)
+        for tensor in self.tensors().values():
+            tensor.value = move(tensor.value, device)
+            if isinstance(tensor, Parameter):
+                tensor.grad = move(tensor.grad, device)
+        return self
+
+    def astype(self, dtype: Any) -> Self:
+        """Cast parameters, gradients and float buffers to float32 or float64, in place."""
+        if np.dtype(dtype) not in (np.float32, np.float64):
+            raise TypeError(f"dtype must be float32 or float64, got {np.dtype(dtype)}")
+        for tensor in self.tensors().values():
+            if tensor.value.dtype.kind == "f":
+                tensor.value = tensor.value.astype(dtype, copy=False)
+            if isinstance(tensor, Parameter):
+                tensor.grad = tensor.grad.astype(dtype, copy=False)
+        return self
+
+    # How a layer describes itself
+
+    def summary(self, input_shape: Sequence[int], *, batch_size: int = 64) -> str:
+        """A table of the layers for one sample's shape, with AutoConv's choices at ``batch_size``."""
+        from .summary import summary  # it needs the layers that are built on this file
+
+        return summary(self, tuple(input_shape), batch_size)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if cls.__init__ is object.__init__ and (args or kwargs):
+            raise TypeError(f"{cls.__name__}() takes no arguments; make the layer first, then call it on an array")
+        layer = super().__new__(cls)
+        names = [argument.name for argument in constructor_arguments(cls)]
+        layer._given = {name: reprlib.repr(value) for name, value in [*zip(names, args), *kwargs.items()]}
+        return layer
+
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        shown: list[str] = []
+        for argument in constructor_arguments(type(self)):
+            value = getattr(self, argument.name, ...)
+            if argument.kind is argument.VAR_POSITIONAL and isinstance(value, list | tuple):
+                shown += map(repr, value)
+                continue
+            plain = isinstance(value, int | float | str | tuple | Layer)
+            text = repr(value) if plain else self._given.get(argument.name)
+            if text is not None and text != repr(argument.default):
+                by_position = argument.default is argument.empty and argument.kind is not argument.KEYWORD_ONLY
+                shown.append(text if by_position else f"{argument.name}={text}")
+        inside = ", ".join(shown)
+        if len(inside) > 80 or "\n" in inside:
+            inside = "\n" + textwrap.indent(",\n".join(shown), "    ") + ",\n"
+        return f"{type(self).__name__}({inside})"
+
+
+def constructor_arguments(cls: type) -> list[inspect.Parameter]:
+    init = cls.__init__  # type: ignore[misc]
+    return [] if init is object.__init__ else list(inspect.signature(init).parameters.values())[1:]
+
+
+def checked_forward(layer: Layer, x: Array) -> tuple[Array, Any]:
+    """``layer.forward(x)``. A bare array would otherwise unpack, in silence, into its first two samples."""
+    result = layer.forward(x)
+    if not (isinstance(result, tuple) and len(result) == 2):
+        raise TypeError(f"{type(layer).__name__}.forward must return (y, cache), got {type(result).__name__}")
+    return result
+
+
+def placement(layer: Layer, x: Array) -> tuple[str, Any]:
+    """The device and float type of a layer's tensors, or of ``x`` if it has none."""
+    like = next((tensor.value for tensor in layer.tensors().values() if tensor.value.dtype.kind == "f"), x)
+    return device_of(like), like.dtype
+
+
+def matching_state(state: Mapping[str, Array], current: Mapping[str, Array]) -> dict[str, Array]:
+    """Copies of ``state``'s arrays in the types and on the devices of ``current``, if all names and shapes match."""
+    given = {name: numeric(to_numpy(value), name) for name, value in state.items()}
+    problems = [f"{name} is missing" for name in current if name not in given]
+    for name, value in given.items():
+        if name not in current:
+            problems.append(f"{name} is not expected")
+        elif value.shape != current[name].shape:
+            problems.append(f"{name} has shape {value.shape}, expected {current[name].shape}")
+    if problems:
+        more = f"; and {len(problems) - 8} more" if len(problems) > 8 else ""
+        raise ValueError(f"the state does not fit: {'; '.join(problems[:8])}{more}")
+    return {name: move(given[name].astype(like.dtype, order="C"), device_of(like)) for name, like in current.items()}
+
+
+def _walk(item: Any, path: tuple[str, ...], above: tuple[int, ...], trainable: bool) -> Iterator[tuple[str, Any]]:
+    if id(item) in above:  # a child that refers back to its parent
+        return
+    if above and isinstance(item, Layer | Buffer):
+        yield ".".join(filter(None, path)), item
+    members: Any = ()
+    if isinstance(item, Layer) and (item._trainable or not trainable):
+        members = [("" if name == item._unnamed else name, value) for name, value in vars(item).items()]
+    elif isinstance(item, dict | list | tuple):
+        members = item.items() if isinstance(item, dict) else enumerate(item)
+    for name, member in members:
+        if isinstance(member, Layer | Buffer | dict | list | tuple):
+            yield from _walk(member, (*path, str(name)), (*above, id(item)), trainable)

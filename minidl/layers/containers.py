@@ -1,0 +1,147 @@
+"""Layers made of other layers."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, overload
+
+from ..backend import Array, array_module
+from ..ops.pieces import elementwise
+from ..validation import floating, refuse_raw_pixels
+from .base import Layer, checked_forward
+from .mode import eval_mode
+from .tensors import Parameter
+
+
+class Sequential(Layer):
+    """Layers in a row. The cache is the list of theirs."""
+
+    _unnamed = "layers"
+
+    def __init__(self, *layers: Layer):
+        self.layers = [_require_layer(f"layer {i}", layer) for i, layer in enumerate(layers)]
+
+    def forward(self, x: Array) -> tuple[Array, list[Any]]:
+        _refuse_raw_pixels(self, x)
+        caches = []
+        for i, layer in enumerate(self.layers):
+            x, cache = _named(i, layer, checked_forward, layer, x)
+            caches.append(cache)
+        return x, caches
+
+    def backward(self, dy: Array, caches: list[Any]) -> Array:
+        return self._backward_to(0, dy, caches)
+
+    def backward_params(self, dy: Array, caches: list[Any]) -> None:
+        """Stop at the first layer that has anything to learn."""
+        for i, layer in enumerate(self.layers):
+            if layer.parameters():
+                return _named(i, layer, layer.backward_params, self._backward_to(i + 1, dy, caches), caches[i])
+
+    def _backward_to(self, first: int, dy: Array, caches: list[Any]) -> Array:
+        for i in reversed(range(first, len(self.layers))):
+            dy = _named(i, self.layers[i], self.layers[i].backward, dy, caches[i])
+        return dy
+
+    def _infer(self, x: Array) -> Array:
+        _refuse_raw_pixels(self, x)
+        for i, layer in enumerate(self.layers):
+            x = _named(i, layer, layer, x)
+        return x
+
+    @overload
+    def __getitem__(self, index: int) -> Layer: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Sequential": ...
+    def __getitem__(self, index: int | slice) -> Layer:
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+    def __iter__(self) -> Iterator[Layer]:
+        return iter(self.layers)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+
+class Residual(Layer):
+    """``y = body(x) + shortcut(x)``. Without a shortcut, ``body(x) + x``."""
+
+    def __init__(self, body: Layer, shortcut: Layer | None = None):
+        self.body = _require_layer("body", body)
+        self.shortcut = None if shortcut is None else _require_layer("shortcut", shortcut)
+
+    def forward(self, x: Array) -> tuple[Array, tuple[Any, Any]]:
+        y, body_cache = _named("body", self.body, checked_forward, self.body, x)
+        shortcut_cache = None
+        if self.shortcut is not None:
+            x, shortcut_cache = _named("shortcut", self.shortcut, checked_forward, self.shortcut, x)
+        return _join(y, x), (body_cache, shortcut_cache)
+
+    def backward(self, dy: Array, cache: tuple[Any, Any]) -> Array:
+        dx = _named("body", self.body, self.body.backward, dy, cache[0])
+        if self.shortcut is None:
+            return _join(dx, floating(dy).astype(dx.dtype, copy=False))
+        return _join(dx, _named("shortcut", self.shortcut, self.shortcut.backward, dy, cache[1]))
+
+    def _infer(self, x: Array) -> Array:
+        y = _named("body", self.body, self.body, x)
+        return _join(y, x if self.shortcut is None else _named("shortcut", self.shortcut, self.shortcut, x))
+
+
+class Frozen(Layer):
+    """A layer that is always in eval mode and learns nothing, but passes ``dx`` to the layers before it."""
+
+    _trainable = False
+    _unnamed = "layer"
+
+    def __init__(self, layer: Layer):
+        self.layer = _require_layer("layer", layer)
+
+    def forward(self, x: Array) -> tuple[Array, Any]:
+        with eval_mode():
+            return checked_forward(self.layer, x)
+
+    def backward(self, dy: Array, cache: Any) -> Array:
+        grads = {tensor: tensor.grad for tensor in self.tensors().values() if isinstance(tensor, Parameter)}
+        try:
+            for parameter, grad in grads.items():
+                parameter.grad = array_module(grad).zeros_like(grad)  # to be thrown away
+            return self.layer.backward(dy, cache)
+        finally:
+            for parameter, grad in grads.items():
+                parameter.grad = grad
+
+    def _infer(self, x: Array) -> Array:
+        return self.layer(x)
+
+
+def _refuse_raw_pixels(net: Layer, x: Array) -> None:
+    """A first layer without parameters would cast them, and hide them from the layers that refuse them."""
+    if getattr(x, "dtype", None) == "uint8" and net.tensors():
+        refuse_raw_pixels(x)
+
+
+def _require_layer(name: str, layer: Any) -> Layer:
+    if isinstance(layer, Layer):
+        return layer
+    hint = ""
+    if isinstance(layer, type):
+        hint = f": write {layer.__name__}(), with brackets"
+    elif isinstance(layer, list | tuple):
+        hint = ": write Sequential(*layers)"
+    raise TypeError(f"{name} must be a Layer, got a {type(layer).__name__}{hint}")
+
+
+def _named(position: int | str, layer: Layer, function: Callable[..., Any], *args: Any) -> Any:
+    """Call ``function``, and put the layer's position and name in front of any complaint."""
+    try:
+        return function(*args)
+    except (ValueError, TypeError) as error:
+        has_children = any(isinstance(item, Layer) for _, item in layer.walk())
+        error.args = (f"layer {position}, {type(layer).__name__ if has_children else layer}: {error}",)
+        raise
+
+
+def _join(a: Array, b: Array) -> Array:
+    a, b = floating(a), floating(b)
+    if a.shape != b.shape:
+        raise ValueError(f"the body gives shape {a.shape} but the shortcut gives {b.shape}")
+    return elementwise(array_module(a).add, a, b) if a.dtype == b.dtype else a + b

@@ -1,0 +1,83 @@
+"""Batch normalisation."""
+
+from ..backend import Array, array_module
+from ..ops.pieces import batch_first, batch_last, in_runs
+from ..validation import whole
+from .base import Layer
+from .mode import is_training
+from .tensors import Buffer, Parameter, Shape, initial, operands, upstream
+
+EPSILON, MOMENTUM = 1e-5, 0.1  # PyTorch's
+
+
+class BatchNorm(Layer):
+    """``y = weight * (x - mean) / sqrt(variance + 1e-5) + bias`` for each channel of ``(N, C)`` or ``(N, C, H, W)``.
+
+    Training uses the batch's statistics and tracks them; eval mode uses the tracked ones. Each channel is one row of a
+    matrix, and a few rows go through every pass while they are in the cache.
+    """
+
+    def __init__(self, features: int):
+        self.features = whole("features", features)
+        self.weight = Parameter(initial((self.features,), fill=1))
+        self.bias = Parameter(initial((self.features,)))
+        self.running_mean = Buffer(initial((self.features,)))
+        self.running_var = Buffer(initial((self.features,), fill=1))
+
+    def forward(self, x: Array) -> tuple[Array, tuple[Array, Array, Shape, bool]]:
+        x, weight, bias, mean, variance = operands(x, self.weight, self.bias, self.running_mean, self.running_var)
+        if x.ndim not in (2, 4) or x.shape[1] != self.features:
+            raise ValueError(f"expected shape (N, {self.features}) or (N, {self.features}, H, W), got {x.shape}")
+        xp, training, rows = array_module(x), is_training(), _rows(x)
+        count = rows.shape[1]
+        if training and count < 2:
+            raise ValueError(f"training needs more than one value a channel, got shape {x.shape}")
+        mean, variance = mean.copy(), variance.copy()
+        centred, y = xp.empty(rows.shape, x.dtype), xp.empty(rows.shape, x.dtype)
+
+        def work(run: slice) -> None:
+            if training:
+                mean[run] = rows[run].mean(axis=1)
+            xp.subtract(rows[run], mean[run, None], out=centred[run])
+            if training:
+                variance[run] = _row_dots(centred[run], centred[run]) / count
+            xp.multiply(centred[run], (weight[run] / xp.sqrt(variance[run] + EPSILON))[:, None], out=y[run])
+            y[run] += bias[run, None]
+
+        in_runs(x, work, self.features, x.nbytes)
+        if training:
+            self.running_mean.value += MOMENTUM * (mean - self.running_mean.value)
+            self.running_var.value += MOMENTUM * (variance * (count / (count - 1)) - self.running_var.value)
+        return _samples(y, x.shape), (centred, 1 / xp.sqrt(variance + EPSILON), x.shape, training)
+
+    def backward(self, dy: Array, cache: tuple[Array, Array, Shape, bool]) -> Array:
+        centred, inverse_std, shape, training = cache
+        xp, dy, count = array_module(centred), _rows(upstream(dy, shape, centred)), centred.shape[1]
+        gain = (self.weight.value * inverse_std).astype(dy.dtype, copy=False)
+        dx = xp.empty(dy.shape, dy.dtype)
+
+        def work(run: slice) -> None:
+            dbias, dweight = dy[run].sum(axis=1), _row_dots(dy[run], centred[run]) * inverse_std[run]
+            self.bias.grad[run] += dbias
+            self.weight.grad[run] += dweight
+            passed = dy[run]
+            if training:  # the part of dy that would only move the batch's mean or variance has no effect
+                passed = xp.multiply(centred[run], (-dweight * inverse_std[run] / count)[:, None], out=dx[run])
+                passed += dy[run]
+                passed -= (dbias / count)[:, None]
+            xp.multiply(passed, gain[run, None], out=dx[run])
+
+        in_runs(dy, work, self.features, dy.nbytes)
+        return _samples(dx, shape)
+
+
+def _rows(x: Array) -> Array:
+    return array_module(x).ascontiguousarray(batch_last(x)).reshape(x.shape[1], x.size // x.shape[1])
+
+
+def _samples(rows: Array, shape: Shape) -> Array:
+    return batch_first(rows.reshape(*shape[1:], shape[0]))
+
+
+def _row_dots(a: Array, b: Array) -> Array:
+    return (a[:, None, :] @ b[:, :, None])[:, 0, 0]

@@ -1,0 +1,86 @@
+"""The arrays that a layer owns, and how built-in layers make them and match their inputs to them."""
+
+import collections
+import contextlib
+import contextvars
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ..backend import Array, array_module, device_of
+from ..randomness import rng
+from ..validation import floating, numeric, refuse_raw_pixels
+
+Shape = tuple[int, ...]
+
+
+class Buffer:
+    """A ``value`` that is saved and moved with its layer, but not trained."""
+
+    def __init__(self, value: Array):
+        self.value = numeric(value, "value").copy()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.value.dtype} {self.value.shape} on {device_of(self.value)})"
+
+
+class Parameter(Buffer):
+    """A ``value`` that is trained, and the ``grad`` that ``backward`` adds into."""
+
+    def __init__(self, value: Array):
+        super().__init__(floating(value, "value"))
+        self.grad = array_module(self.value).zeros_like(self.value)
+
+
+_stored_shapes: contextvars.ContextVar[collections.Counter[Shape]] = contextvars.ContextVar("stored_shapes")
+
+
+def initial(shape: Shape, *, fan_in: int = 0, fill: float = 0) -> Array:
+    """A new float32 tensor: uniform in ``±1/√fan_in`` as in PyTorch, or without a ``fan_in`` all ``fill``."""
+    stored = _stored_shapes.get(None)
+    if stored is not None:
+        if stored[shape] < 1:
+            raise ValueError(f"a layer needs a tensor of shape {shape}, which the file does not hold")
+        stored[shape] -= 1
+    if stored is not None or not fan_in:
+        return np.full(shape, fill, np.float32)
+    bound = 1 / math.sqrt(fan_in)
+    return rng().uniform(-bound, bound, shape).astype(np.float32)
+
+
+@contextlib.contextmanager
+def rebuilding(shapes: Iterable[Shape]) -> Iterator[None]:
+    """For loading a file: new layers draw no random numbers, and can allocate only tensors of these shapes."""
+    token = _stored_shapes.set(collections.Counter(shapes))
+    try:
+        yield
+    finally:
+        _stored_shapes.reset(token)
+
+
+def operands(x: Array, weight: Buffer, *others: Buffer | None) -> list[Array]:
+    """``x`` and the tensors' values in the wider of their float types, checked to be on one device."""
+    x = numeric(x)
+    refuse_raw_pixels(x)
+    here, there = device_of(x), device_of(weight.value)
+    if here != there:
+        raise ValueError(
+            f'the input is on "{here}" but the parameters are on "{there}": '
+            f'use to_device(x, "{there}") or net.to("{here}")'
+        )
+    dtype = np.result_type(floating(x).dtype, weight.value.dtype) if x.dtype.kind == "f" else weight.value.dtype
+    values = [x, weight.value, *(None if other is None else other.value for other in others)]
+    return [None if value is None else value.astype(dtype, copy=False) for value in values]
+
+
+def upstream(dy: Array, shape: Shape, like: Array = None) -> Array:
+    """``dy``, checked against the output's shape so that it cannot broadcast, in the float type of ``like``."""
+    dy = numeric(dy, "dy")
+    if dy.shape != shape:
+        raise ValueError(f"expected dy of the output's shape {shape}, got {dy.shape}")
+    if like is None:
+        return floating(dy)
+    if device_of(dy) != device_of(like):
+        raise ValueError(f'dy is on "{device_of(dy)}" but the output was on "{device_of(like)}": use to_device')
+    return dy.astype(like.dtype, copy=False)
