@@ -1,0 +1,76 @@
+"""Classify images, or the rows of a CSV file, with a model that train_mnist.py --out saved."""
+
+import argparse
+import csv
+from pathlib import Path
+
+import numpy as np
+
+import minidl as dl
+from minidl import script
+
+TABLES = (".csv", ".tsv", ".csv.gz")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path, help="a model file or a checkpoint")
+    parser.add_argument("inputs", type=Path, nargs="+", metavar="input", help="image files, or CSV files of pixel rows")
+    parser.add_argument("--picture", metavar="PNG", help="draw the images as the net saw them")
+    parser.add_argument("--out", type=Path, metavar="CSV", help="for a CSV's labels (default NAME-predictions.csv)")
+    parser.add_argument(
+        "--digits",
+        action=argparse.BooleanOptionalAction,
+        help="clean images up as MNIST's were (default: if the model's training images were like that)",
+    )
+    args = parser.parse_args()
+    tables = [path for path in args.inputs if path.name.lower().endswith(TABLES)]
+    if args.out and len(tables) != 1:
+        parser.error("--out needs exactly one CSV input")
+    if args.picture and any(Path(args.picture).resolve() == path.resolve() for path in args.inputs):
+        parser.error("--picture would overwrite an input")
+    net = dl.load(args.model)
+    if net.input_shape is None:
+        raise ValueError(f"{args.model} does not say what images it takes: save it with input_shape=(C, H, W)")
+
+    for table in tables:
+        label_table(net, table, args.out or Path(f"{table.stem}-predictions.csv"))
+    if images := [path for path in args.inputs if path not in tables]:
+        label_images(net, images, args.digits, args.picture)
+
+
+def classify(net, x):
+    """Each sample's class name and probability."""
+    probabilities = dl.softmax(dl.predict(net, x))
+    return [net.classes[i] if net.classes else str(i) for i in probabilities.argmax(axis=1)], probabilities.max(axis=1)
+
+
+def label_images(net, paths, digits, picture):
+    if digits is None:
+        digits = (net.notes or {}).get("digits")
+    if digits is None and net.input_shape == (1, 28, 28):
+        raise ValueError(
+            "the model does not say whether it was trained on digits like MNIST's: add --digits or --no-digits"
+        )
+    read = dl.data.read_digit if digits else dl.data.read_image
+    x = np.stack([dl.data.conform(read(path), net.input_shape) for path in paths])
+    answers = [f"{name} ({confidence:.1%})" for name, confidence in zip(*classify(net, x))]
+    for path, answer in zip(paths, answers):
+        print(f"{path}: {answer}")
+    if picture:
+        dl.plots.images(x, [f"{path.name}\n{answer}" for path, answer in zip(paths, answers)], picture)
+
+
+def label_table(net, path, out):
+    """Write Kaggle's submission format: ImageId counts the rows from 1."""
+    if out.exists() and not out.read_bytes().startswith(b"ImageId,Label"):
+        raise ValueError(f"{out} exists and is not a file of predictions: choose another with --out")
+    rows, _ = dl.data.read_dataset(path)
+    names, _ = classify(net, np.stack([dl.data.conform(image, net.input_shape) for image in rows.x]))
+    with out.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, lineterminator="\n").writerows([("ImageId", "Label"), *enumerate(names, 1)])
+    print(f"wrote {len(names):,} predictions to {out}")
+
+
+if __name__ == "__main__":
+    script.run(main)

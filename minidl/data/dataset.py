@@ -1,0 +1,69 @@
+"""Samples held in memory."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array, device_of, move, resolve_device, to_numpy
+from ..randomness import rng
+from ..validation import floating, numeric, real, refuse_raw_pixels, whole
+
+
+class Dataset:
+    """Inputs ``x``, their labels or targets ``y``, and the names of the ``classes``."""
+
+    def __init__(self, x: Array, y: Array = None, classes: Sequence[str] | None = None):
+        x = numeric(x)
+        refuse_raw_pixels(x)
+        if x.ndim == 0:
+            raise ValueError("x must hold samples along its first axis, got a single number")
+        if y is not None:
+            y = move(numeric(y, "y"), device_of(x))
+            if y.shape[:1] != x.shape[:1]:
+                raise ValueError(f"x has {len(x)} samples but y has shape {y.shape}")
+            if y.ndim > 2:
+                refuse_raw_pixels(y)
+        self.x, self.y = floating(x), y
+        self.classes = None if classes is None else [str(name) for name in classes]
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, index: Any) -> "Dataset":
+        """The samples that a slice, an array of positions or a mask picks."""
+        if not isinstance(index, slice):
+            positions = np.arange(len(self))[to_numpy(index)]  # checked here, since a GPU would wrap a bad index
+            if positions.ndim != 1:
+                raise TypeError(f"index a Dataset with a slice or a list, got {index!r}; one sample is dataset.x[i]")
+            index = move(positions, device_of(self.x))
+        return Dataset(*self.take(index), self.classes)
+
+    def __repr__(self) -> str:
+        labels = None if self.y is None else self.y.shape
+        return f"Dataset(x={self.x.shape}, y={labels}, classes={self.classes and len(self.classes)})"
+
+    def take(self, index: Any) -> tuple[Array, Array]:
+        return self.x[index], None if self.y is None else self.y[index]
+
+    def to(self, device: str) -> "Dataset":
+        """The same samples on ``device``. This data set stays where it is."""
+        return Dataset(move(self.x, resolve_device(device)), self.y, self.classes)
+
+    def batches(self, size: int, *, shuffle: bool = False) -> Iterator[tuple[Array, Array]]:
+        """``(x, y)`` for ``size`` samples at a time. The last batch may be shorter."""
+        cuts = [slice(start, start + size) for start in range(0, len(self), whole("batch size", size))]
+        return self.shuffled(cuts) if shuffle else map(self.take, cuts)
+
+    def shuffled(self, cuts: Sequence[slice]) -> Iterator[tuple[Array, Array]]:
+        """Those runs of a new random order."""
+        order = move(rng().permutation(len(self)), device_of(self.x))
+        return (self.take(order[cut]) for cut in cuts)
+
+    def split(self, validation: float = 0.1, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+        """``(train, validation)``, shuffled. The split depends on ``seed`` alone."""
+        held_out = max(round(real("validation", validation, high=1) * len(self)), 1)
+        if validation == 0 or held_out >= len(self):
+            raise ValueError(f"validation={validation} of {len(self)} samples leaves one part empty")
+        order = np.random.default_rng(seed).permutation(len(self))
+        return self[order[held_out:]], self[order[:held_out]]

@@ -1,0 +1,81 @@
+"""``.npz`` files as Keras saves them: ``x_train``, ``y_train``, ``x_test`` and ``y_test``."""
+
+import math
+import re
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from ..backend import Array
+from .parts import Part, TrainAndTest, assemble, by_part, check_size, part_named
+
+PIXELS, LABELS = {"x", "images", "data"}, {"y", "labels", "target", "targets"}
+
+
+def read_npz(path: Path) -> TrainAndTest:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            pixels, labels = (_members(path, archive, words) for words in (PIXELS, LABELS))
+            if not pixels or labels.keys() - pixels.keys():
+                names = [name.removesuffix(".npy") for name in archive.namelist()[:8]]
+                raise ValueError(f"{path}: expected x_train, y_train, x_test and y_test, or x and y, got {names}")
+            parts = {
+                part: Part(
+                    path,
+                    _channels_first(path, _read(path, archive, name)),
+                    _class_labels(path, _read(path, archive, labels[part])) if part in labels else None,
+                )
+                for part, name in pixels.items()
+            }
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise ValueError(f"{path}: not an .npz file, or cut off or damaged ({error})") from error
+    return assemble(parts)
+
+
+def _members(path: Path, archive: zipfile.ZipFile, words: set[str]) -> dict[str, str]:
+    names = [name for name in archive.namelist() if words & set(re.findall("[a-z]+", name.lower()))]
+    return by_part(path, ((part_named(name) or "train", name) for name in names))
+
+
+def _read(path: Path, archive: zipfile.ZipFile, name: str) -> Array:
+    """``np.load``, after checking what the header declares, since NumPy allocates that first."""
+    npy = np.lib.format
+    try:
+        with archive.open(name) as file:
+            header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+            shape, _, dtype = header(file)
+            check_size(Path(name), shape)
+            if dtype.hasobject:
+                raise ValueError("it holds Python objects, which are unsafe to load; save numbers or text")
+            if math.prod(shape) * dtype.itemsize > archive.getinfo(name).file_size:
+                raise ValueError(f"its header declares shape {shape}, more than it holds")
+            file.seek(0)
+            return npy.read_array(file)
+    except ValueError as error:
+        raise ValueError(f"{path}: {name}: {error}") from error
+
+
+def _channels_first(path: Path, x: Array) -> Array:
+    if x.ndim == 2 and (side := math.isqrt(x.shape[1])) ** 2 == x.shape[1]:
+        return x.reshape(len(x), 1, side, side)
+    if x.ndim == 3:
+        return x[:, None]
+    if x.ndim == 4 and x.shape[3] in (1, 3):
+        return x.transpose(0, 3, 1, 2)
+    if x.ndim == 4 and x.shape[1] in (1, 3):
+        return x
+    raise ValueError(f"{path}: expected images (N, H, W), or with 1 or 3 channels, or square rows, got {x.shape}")
+
+
+def _class_labels(path: Path, y: Array) -> Array:
+    """``(N,)``, also from a column or from one-hot rows."""
+    if y.ndim != 2:
+        return y
+    if y.shape[1] == 1:
+        return y[:, 0]
+    one_hot = ((y == 1).sum(axis=1) == 1) & ((y == 0).sum(axis=1) == y.shape[1] - 1)
+    if not one_hot.all():
+        raise ValueError(f"{path}: the labels have shape {y.shape}, but row {one_hot.argmin() + 1} is not one-hot")
+    return y.argmax(axis=1)

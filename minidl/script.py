@@ -1,0 +1,48 @@
+"""Command-line manners for the examples."""
+
+import argparse
+import math
+import sys
+from collections.abc import Callable
+
+
+def run(main: Callable[[], None]) -> None:
+    """Call ``main``, and end with a message, not a traceback, on Ctrl-C or on bad input."""
+    try:
+        main()
+    except KeyboardInterrupt:
+        print("\ninterrupted", file=sys.stderr)
+        sys.exit(130)
+    except (ValueError, OSError, RuntimeError, ImportError, FloatingPointError, MemoryError) as error:
+        sys.exit(f"error: {error}")
+
+
+def count(text: str) -> int:
+    """An argparse type: a whole number from 1."""
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, got {text!r}")
+    return int(text)
+
+
+def seed(text: str) -> int:
+    """An argparse type: a whole number from 0."""
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number from 0 up, got {text!r}")
+    return int(text)
+
+
+def rate(text: str) -> float:
+    """An argparse type: a number above 0."""
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a number above 0, got {text!r}")
+    return float(text)
+
+
+def parser(description: str | None, *, epochs: int) -> argparse.ArgumentParser:
+    """A parser with the options that every training example has."""
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument("--device", default="auto", help="cpu, cuda, cuda:N, or auto (the default)")
+    options.add_argument("--epochs", type=count, default=epochs, help=f"passes over the data (default {epochs})")
+    options.add_argument("--seed", type=seed, default=0, help="for the weights and the batch order (default 0)")
+    options.add_argument("--limit", type=count, metavar="N", help="train on only N samples, for a quick try")
+    return options

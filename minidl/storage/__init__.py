@@ -1,0 +1,67 @@
+"""Model files. ``docs/files.md`` describes the format."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array
+from ..layers.base import Layer
+from ..layers.tensors import rebuilding
+from ..validation import whole
+from .architecture import build, describe
+from .files import PathLike, check_writable, reading, write
+
+__all__ = ["check_writable", "load", "save"]
+
+OPTIMIZER = "optimizer/"  # before the names of a checkpoint's extra tensors
+
+
+def save(
+    net: Layer, path: PathLike, *, classes: Sequence[str] | None = None, input_shape: Sequence[int] | None = None
+) -> None:
+    """Write ``net`` to exactly ``path``, atomically. ``classes`` and ``input_shape`` default to the net's own."""
+    if not isinstance(net, Layer):
+        raise TypeError(f"call save(net, path), got a {type(net).__name__} for net")
+    write(path, net.state_dict(), model_header(net, classes, input_shape))
+
+
+def load(path: PathLike, *, into: Layer | None = None) -> Layer:
+    """Rebuild the net in a model file or checkpoint, on the CPU; or fill ``into`` with its weights, all or nothing."""
+    with reading(path) as (tensors, header):
+        facts = _facts(header.get("classes"), header.get("input_shape"), header.get("notes"))
+        state = model_state(tensors)
+        net = _rebuild(header, state) if into is None else into
+        net.load_state_dict(state)
+    for name, fact in facts.items():
+        if fact is not None:
+            setattr(net, name, fact)
+    return net
+
+
+def model_header(net: Layer, classes: Any, input_shape: Any) -> dict[str, Any]:
+    classes = net.classes if classes is None else classes
+    return {"net": describe(net), **_facts(classes, net.input_shape if input_shape is None else input_shape, net.notes)}
+
+
+def model_state(tensors: dict[str, Array]) -> dict[str, Array]:
+    """Without a checkpoint's optimizer, and without the counter that PyTorch's BatchNorm keeps."""
+    return {k: v for k, v in tensors.items() if not k.startswith(OPTIMIZER) and not k.endswith("num_batches_tracked")}
+
+
+def _facts(classes: Any, input_shape: Any, notes: Any) -> dict[str, Any]:
+    if not isinstance(notes, dict | None):
+        raise TypeError(f"notes must be a dict, got a {type(notes).__name__}")
+    return {
+        "classes": None if classes is None else [str(name) for name in classes],
+        "input_shape": None if input_shape is None else tuple(whole("input_shape", size) for size in input_shape),
+        "notes": notes,
+    }
+
+
+def _rebuild(header: dict[str, Any], state: dict[str, Array]) -> Layer:
+    if not header:
+        raise ValueError("it holds weights but no architecture: build the net, then load(path, into=net)")
+    with rebuilding(array.shape for array in state.values()):
+        net = build(header["net"])
+    return net.astype(np.float64) if any(array.dtype == np.float64 for array in state.values()) else net

@@ -1,0 +1,53 @@
+"""Run a net over many samples, a batch at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array, device_of, move, to_numpy
+from ..data.dataset import Dataset
+from ..layers.base import Layer, placement
+from ..losses import softmax_loss
+from ..ops.threads import each
+from ..storage.architecture import is_built_in
+from ..validation import whole
+from .metrics import Loss, Meter, Score
+
+BATCH_SIZE = 128
+
+
+def predict(net: Layer, x: Array, *, batch_size: int = BATCH_SIZE) -> Array:
+    """The net's outputs for all of ``x``, as a host array."""
+    x = x.x if isinstance(x, Dataset) else Dataset(x).x
+    outputs = None
+
+    def collect(cut: slice, y: Array) -> None:
+        nonlocal outputs
+        if outputs is None:
+            outputs = np.empty((len(x), *y.shape[1:]), y.dtype)
+        outputs[cut] = to_numpy(y)
+
+    _in_batches(net, x, batch_size, collect)
+    return outputs
+
+
+def evaluate(net: Layer, dataset: Dataset, *, loss: Loss = softmax_loss, batch_size: int = BATCH_SIZE) -> Score:
+    """The ``.loss`` and ``.accuracy`` of a net in eval mode, with each sample counting once."""
+    meter = Meter(loss, dataset)
+    _in_batches(net, dataset.x, batch_size, lambda cut, y: meter.add(y, move(dataset.y[cut], device_of(y))))
+    return meter.score()
+
+
+def _in_batches(net: Layer, x: Array, size: int, collect: Callable[[slice, Any], Any]) -> None:
+    device, dtype = placement(net, x)
+    cuts = [slice(start, start + size) for start in range(0, max(len(x), 1), whole("batch_size", size))]
+
+    def work(cut: slice) -> Array:
+        return net(move(x[cut], device).astype(dtype, copy=False))
+
+    # A batch for each core beats sharing out each layer, but only our own layers are known to be thread-safe.
+    if device == "cpu" and all(is_built_in(item) for _, item in [("", net), *net.walk()] if isinstance(item, Layer)):
+        return each(x, work, cuts, collect, divisible=True)
+    for cut in cuts:
+        collect(cut, work(cut))

@@ -1,0 +1,85 @@
+"""Loss and accuracy, added up where the arrays are."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..backend import Array, array_module, to_numpy
+from ..data.dataset import Dataset
+from ..losses import are_probabilities, check_labels, cross_entropy, mse_loss, softmax_loss
+
+Loss: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
+
+
+class Score(NamedTuple):
+    """Means over samples. ``accuracy`` is ``None`` for regression."""
+
+    loss: float
+    accuracy: float | None
+
+    def __str__(self) -> str:
+        return f"loss {self.loss:.4f}" + ("" if self.accuracy is None else f", accuracy {self.accuracy:.2%}")
+
+
+@dataclass(frozen=True)
+class Record:
+    """One epoch, counted from 1. ``loss`` and ``accuracy`` are taken while training, as the weights change."""
+
+    epoch: int
+    loss: float
+    accuracy: float | None
+    val_loss: float | None
+    val_accuracy: float | None
+    seconds: float
+
+    def __str__(self) -> str:
+        held_out = "" if self.val_loss is None else f" | held out: {Score(self.val_loss, self.val_accuracy)}"
+        return f"epoch {self.epoch}: {Score(self.loss, self.accuracy)}{held_out} | {self.seconds:.1f} s"
+
+
+class Meter:
+    """Applies a loss to batches of one data set and keeps the totals. Only ``score`` waits for a GPU."""
+
+    def __init__(self, loss: Loss, dataset: Dataset):
+        if not isinstance(dataset, Dataset):
+            raise TypeError(f"expected a Dataset, as in Dataset(x, y), got a {type(dataset).__name__}")
+        if dataset.y is None or len(dataset) == 0:
+            raise ValueError(f"expected samples with labels, got {dataset}")
+        self.labels = to_numpy(dataset.y)
+        function, options = (loss.func, loss.keywords) if isinstance(loss, functools.partial) else (loss, {})
+        # softmax_loss checks each batch's labels on the host. Checking all of them once spares a GPU that trip.
+        self.unchecked = function is softmax_loss
+        self.loss: Loss = functools.partial(cross_entropy, **options) if self.unchecked else loss
+        self.classifying = function is not mse_loss and _are_classes(self.labels)
+        self.reset()
+
+    def reset(self) -> None:
+        self.samples = 0
+        self.total_loss: Any = 0.0
+        self.correct: Any = None
+
+    def add(self, output: Array, target: Array) -> Array:
+        """Count a batch in, and return the gradient of its loss."""
+        if self.unchecked:
+            check_labels(self.labels, (len(self.labels), *output.shape[1:]))
+            self.unchecked = False
+        loss, gradient = self.loss(output, target)
+        self.samples += len(output)
+        self.total_loss += array_module(output).asarray(loss).astype(np.float64) * len(output)
+        if self.classifying and output.ndim == 2 and output.shape[1] > 1:
+            correct = (output.argmax(axis=1) == (target if target.ndim == 1 else target.argmax(axis=1))).sum()
+            self.correct = correct if self.correct is None else self.correct + correct
+        return gradient
+
+    def score(self) -> Score:
+        accuracy = None if self.correct is None else int(self.correct) / self.samples
+        return Score(float(self.total_loss) / self.samples, accuracy)
+
+
+def _are_classes(labels: Array) -> bool:
+    if labels.ndim == 1:
+        return bool((labels == np.floor(labels * 1.0)).all())
+    return labels.ndim == 2 and bool(are_probabilities(labels).all())
