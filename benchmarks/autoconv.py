@@ -1,0 +1,139 @@
+"""How often AutoConv picks the quicker method; where the methods cross; and a refit of its cost model."""
+
+import argparse
+import pprint
+import statistics
+import time
+from functools import partial
+
+import numpy as np
+from scipy.optimize import nnls
+from tqdm import tqdm
+
+from minidl.ops import columns, cost
+from minidl.ops.fourier import FourierConv
+from minidl.ops.geometry import ConvShape, Window
+from minidl.ops.threads import sharing_cores
+
+FIT_SEED, CHECK_SEED = 1, 2
+
+
+def random_shapes(seed):
+    """Shapes without end, leaving out those that im2col would need over about half a second for."""
+    pick = np.random.default_rng(seed).choice
+    while True:
+        samples = int(pick([1, 1, 2, 4, 8, 16, 32, 64, 64, 128, 256]))
+        channels, filters = (int(pick([1, 3, 8, 16, 32, 64, 128])) for _ in range(2))
+        size = int(pick([8, 12, 14, 20, 28, 32, 56, 64, 100, 128, 256, 512, 1024]))
+        kernel, stride = int(pick([1, 3, 3, 3, 5, 5, 7, 9, 11, 15, 21, 31, 51])), int(pick([1, 1, 1, 1, 2, 3]))
+        groups, padding = int(pick([1, 1, 1, 1, 4, channels])), int(pick([0, kernel // 2]))
+        filters = channels if groups == channels else filters
+        if channels % groups or filters % groups or kernel > size:
+            continue
+        shape = make_shape(samples, channels, filters, size, kernel, stride, padding, groups)
+        copied = np.prod(shape.output_shape[1:], dtype=float) * groups * shape.window_size
+        if copied * (1 + shape.filters / 30) < 4e8 and samples * (channels + filters) * size**2 < 3e7:
+            yield shape
+
+
+def make_shape(samples, channels, filters, size, kernel, stride=1, padding=0, groups=1):
+    weight_shape = (filters, channels // groups, kernel, kernel)
+    return ConvShape.of((samples, channels, size, size), weight_shape, Window(kernel, stride, padding), groups)
+
+
+def measure(shape, plans, rounds):
+    """Median seconds, forward and backward, for each plan, in interleaved rounds. ``None`` stands for im2col."""
+    (rows, cols), random = shape.grid, partial(np.random.default_rng(0).random, dtype=np.float32)
+    x = random((shape.groups * shape.channels, rows.size, cols.size, shape.samples))
+    dy = random(shape.output_shape)
+    weight, bias = random((len(dy), shape.channels, rows.kernel, cols.kernel)), random(len(dy))
+
+    def run(plan):
+        start = time.perf_counter()
+        if plan is None:
+            columns.forward(x, weight, bias, shape)
+            columns.backward(dy, x, weight, shape, need_dx=True)
+        else:
+            with sharing_cores(x):
+                fourier = FourierConv(x, weight, shape, plan)
+                fourier.forward(bias, keep=True)
+                fourier.backward(dy, need_dx=True)
+        return time.perf_counter() - start
+
+    slowest = max(run(plan) for plan in plans)
+    times = [[run(plan) for plan in plans] for _ in range(rounds * (3 if slowest < 0.01 else 1))]
+    return [statistics.median(column) for column in zip(*times)]
+
+
+def sample_plans(shape, random):
+    """For each transform, the plan that the model likes best and one that it likes less."""
+    ranked = sorted((cost.estimate(shape, plan, False), plan.size, id(plan), plan) for plan in cost.plans(shape, False))
+    for kind in {plan.kind: None for *_, plan in ranked}:
+        near = [plan for guess, *_, plan in ranked if plan.kind is kind and guess < min(4 * ranked[0][0], 1e9)]
+        yield from dict.fromkeys([near[0], near[random.integers(len(near))]] if near else [])
+
+
+def timings(count):
+    random = np.random.default_rng(0)
+    for _, shape in zip(tqdm(range(count)), random_shapes(FIT_SEED)):
+        plans = [None, *sample_plans(shape, random)]
+        yield from ((shape, plan, seconds) for plan, seconds in zip(plans, measure(shape, plans, rounds=3)))
+
+
+def fit(measured):
+    """The weights, none negative, with the least relative error."""
+    rows = {}
+    for shape, plan, seconds in measured:
+        counts = cost.fourier_counts(shape, plan, False) if plan else cost.im2col_counts(shape, False)
+        relative = {name: count / (seconds * 1e9) for name, count in counts.items()}
+        rows.setdefault(plan.kind.__name__ if plan else "im2col", []).append(relative)
+    weights = {}
+    for method, table in rows.items():
+        matrix = np.array([list(row.values()) for row in table])
+        solution = nnls(matrix / matrix.max(axis=0), np.ones(len(table)))[0] / matrix.max(axis=0)
+        weights[method] = {name: float(f"{weight:.3g}") for name, weight in zip(table[0], solution) if weight}
+    return weights
+
+
+def check(count):
+    fitted = {shape for _, shape in zip(range(2000), random_shapes(FIT_SEED))}
+    unseen = (shape for shape in random_shapes(CHECK_SEED) if shape not in fitted)
+    losses = []
+    for _, shape in zip(tqdm(range(count)), unseen):
+        times = dict(zip(("im2col", "fft"), measure(shape, [None, cost.choose_plan(shape, False)], rounds=5)))
+        losses.append((times[cost.choose_method(shape, False)] / min(times.values()), shape))
+    hits = sum(loss <= 1.15 for loss, _ in losses)
+    print(f"within 15% of the quicker method on {hits} of {count} unseen shapes ({hits / count:.1%}); the worst:")
+    for loss, shape in sorted(losses, reverse=True)[:5]:
+        print(f"  {loss:.2f} times, {cost.choose_method(shape, False)}: {shape}")
+
+
+def chart(path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 3.3), layout="constrained")
+    kernels = [1, 3, 5, 7, 9, 11, 15, 21]
+    for axes, sizes in zip(figure.subplots(1, 3), [(64, 1, 32, 28), (8, 16, 16, 64), (1, 1, 1, 512)]):
+        shapes = [make_shape(*sizes, kernel, padding=kernel // 2) for kernel in kernels]
+        times = 1e3 * np.array([measure(shape, [None, cost.choose_plan(shape, False)], 9) for shape in shapes])
+        chosen = [row[int(cost.choose_method(shape, False) == "fft")] for row, shape in zip(times, shapes)]
+        axes.semilogy(kernels, times, label=["Conv", "FFTConv"])
+        axes.semilogy(kernels, chosen, "ko", fillstyle="none", label="AutoConv's choice")
+        title = "batch {0}, {1} to {2} channels, {3}×{3}".format(*sizes)
+        axes.set(title=title, xlabel="kernel size", ylabel="ms, forward and backward", xticks=kernels)
+    axes.legend()
+    figure.savefig(path, dpi=100)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shapes", type=int, default=300, help="how many shapes to time")
+    parser.add_argument("--fit", action="store_true", help="print new CPU_WEIGHTS for minidl/ops/cost.py")
+    parser.add_argument("--chart", metavar="PNG", help="draw time against kernel size")
+    args = parser.parse_args()
+    if args.fit:
+        pprint.pp(fit(timings(args.shapes)), width=120)
+    elif args.chart:
+        chart(args.chart)
+    else:
+        check(args.shapes)

@@ -1,0 +1,61 @@
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+
+import minidl as dl
+
+ROOT = Path(__file__).parents[1]
+CONVS = [dl.Conv, dl.FFTConv, dl.AutoConv]
+
+
+def normal(*shape, seed=0, dtype=np.float32):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def close(actual, expected, tolerance=1e-5):
+    """Equal shapes, and equal values relative to the largest one."""
+    actual, expected = dl.to_numpy(actual), np.asarray(dl.to_numpy(expected), float)
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max(initial=0))
+
+
+def both_passes(layer, x, dy=None, device="cpu"):
+    """``(y, dx)`` on the host. ``dy`` defaults to ones."""
+    y, cache = layer.to(device).forward(dl.to_device(x, device))
+    dy = np.ones(y.shape, y.dtype) if dy is None else dy
+    return dl.to_numpy(y), dl.to_numpy(layer.backward(dl.to_device(dy, device), cache))
+
+
+def image(rows):
+    return np.array(rows, np.float32)[None, None]
+
+
+def same_state(a, b):
+    return a.keys() == b.keys() and all(
+        np.array_equal(a[name], b[name]) and a[name].dtype == b[name].dtype for name in a
+    )
+
+
+def peak_bytes(function):
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def small_net():
+    """Has buffers and draws random numbers, so a resumed run has something to get wrong."""
+    return dl.Sequential(
+        dl.AutoConv(1, 4, 3), dl.BatchNorm(4), dl.ReLU(), dl.MaxPool(2),
+        dl.Flatten(), dl.Dropout(0.2), dl.Affine(36, 3),
+    )  # fmt: skip
+
+
+def small_data(samples=48):
+    """Noise in which the class is the row that is bright."""
+    x, y = normal(samples, 1, 8, 8), np.arange(samples) % 3
+    x[np.arange(samples), 0, 1 + 2 * y] += 3
+    return dl.data.Dataset(x, y, ["top", "middle", "bottom"])

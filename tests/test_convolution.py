@@ -1,0 +1,208 @@
+import numpy as np
+import pytest
+from helpers import CONVS, both_passes, close, image, normal, peak_bytes
+from scipy import signal
+
+import minidl as dl
+from minidl.ops import cost, fourier, pieces
+from minidl.ops.transforms import FFT, MatrixDFT
+
+METHODS = ["loops", "im2col", "fft", "auto"]
+
+
+def random_geometry(seed):
+    random = np.random.default_rng(seed)
+
+    def two(low, high):
+        return tuple(random.integers(low, high + 1, 2).tolist())
+
+    groups, kernel = int(random.choice([1, 1, 2, 3])), two(1, 4)
+    options = {"stride": two(1, 3), "padding": two(0, 4), "dilation": two(1, 2), "groups": groups}
+    if seed % 5 == 0:
+        options |= {"stride": 1, "padding": "same"}
+    channels, filters = (groups * n for n in two(1, 3))
+    return (int(random.integers(1, 5)), channels, *two(7, 14)), filters, kernel, options
+
+
+def oracle(x, weight, bias, dy, *, stride, padding, dilation, groups):
+    """y, dx, dweight and dbias in float64, one tap at a time, with no code from minidl."""
+    (sh, sw), (dh, dw) = np.broadcast_to(stride, 2), dilation
+    spans = [dh * (weight.shape[2] - 1), dw * (weight.shape[3] - 1)]
+    pads = [(s // 2, s - s // 2) for s in spans] if padding == "same" else [(p, p) for p in padding]
+    padded = np.pad(x.astype(float), [(0, 0), (0, 0), *pads])
+    oh, ow = (padded.shape[2] - spans[0] - 1) // sh + 1, (padded.shape[3] - spans[1] - 1) // sw + 1
+    y, dpadded, dweight = np.zeros((len(x), len(weight), oh, ow)), np.zeros(padded.shape), np.zeros(weight.shape)
+    for f, c, i, j in np.ndindex(weight.shape):
+        channel = f // (len(weight) // groups) * weight.shape[1] + c
+        taps = np.s_[:, channel, i * dh : i * dh + oh * sh : sh, j * dw : j * dw + ow * sw : sw]
+        y[:, f] += weight[f, c, i, j] * padded[taps]
+        dpadded[taps] += weight[f, c, i, j] * dy[:, f].astype(float)
+        dweight[f, c, i, j] = (dy[:, f] * padded[taps]).sum()
+    dx = dpadded[:, :, pads[0][0] :, pads[1][0] :][:, :, : x.shape[2], : x.shape[3]]
+    return y + bias[:, None, None], dx, dweight, dy.sum(axis=(0, 2, 3), dtype=float)
+
+
+def check_against_oracle(kind, seed, dtype, device):
+    shape, filters, kernel, options = random_geometry(seed)
+    layer, x = kind(shape[1], filters, kernel, **options).astype(dtype), normal(*shape, seed=seed, dtype=dtype)
+    weight, bias = layer.weight.value, layer.bias.value
+    by_loops = dl.conv2d(x, weight, bias, method="loops", **options)
+    dy = normal(*by_loops.shape, seed=seed + 1, dtype=dtype)
+    expected = oracle(x, weight, bias, dy, **options)
+    found = (*both_passes(layer, x, dy, device), layer.weight.grad, layer.bias.grad)
+    for actual, wanted in zip((by_loops, *found), (expected[0], *expected)):
+        assert actual.dtype == dtype
+        close(actual, wanted, 2e-5 if dtype == np.float32 else 1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kind", CONVS)
+def test_random_geometries(kind, dtype, device):
+    for seed in range(20):
+        check_against_oracle(kind, seed, dtype, device)
+
+
+@pytest.mark.parametrize("piece", [8, 300, 4000])
+def test_im2col_in_small_pieces(piece, monkeypatch):
+    monkeypatch.setattr(pieces, "CPU_PIECE_BYTES", piece)
+    for seed in range(8):
+        check_against_oracle(dl.Conv, seed, np.float64, "cpu")
+
+
+@pytest.mark.parametrize("kind", [FFT, MatrixDFT])
+@pytest.mark.parametrize("spare, samples, kept", [((2, 3), 2, 0), ((5, 0), 4, 1 << 20), ((20, 21), 1, 1 << 20)])
+def test_fourier_in_tiles_and_bands(kind, spare, samples, kept, monkeypatch, device):
+    def plan(shape, gpu):
+        return fourier.Plan(kind, tuple(axis.span + extra for axis, extra in zip(shape.grid, spare)), samples)
+
+    monkeypatch.setattr(cost, "choose_plan", plan)
+    monkeypatch.setattr(pieces, "CPU_PIECE_BYTES", 3000)
+    monkeypatch.setattr(fourier, "KEPT_BYTES", kept)
+    for seed in range(5):
+        check_against_oracle(dl.FFTConv, seed, np.float64, device)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_conv2d_layouts(method, device):
+    x, weight, bias = normal(2, 3, 6, 7), normal(4, 3, 2, 3), normal(4)
+    expected = [[signal.correlate(one, w, "valid")[0] + b for w, b in zip(weight, bias)] for one in x]
+    x, weight, bias = (dl.to_device(array, device) for array in (x, weight, bias))
+    close(dl.conv2d(x, weight, bias, method=method), expected)
+    last = dl.conv2d(x.transpose(0, 2, 3, 1), weight.transpose(0, 2, 3, 1), bias, method=method, layout="NHWC")
+    close(last.transpose(0, 3, 1, 2), expected)
+
+
+def test_large_kernel_on_a_large_image():
+    x, weight = normal(1, 1, 700, 611), normal(1, 1, 50, 37)
+    close(dl.conv2d(x, weight)[0, 0], signal.fftconvolve(x[0, 0].astype(float), weight[0, 0, ::-1, ::-1], "valid"))
+
+
+def with_weight(kind, weight, **options):
+    layer = kind(weight.shape[1], len(weight), weight.shape[2:], bias=False, **options)
+    layer.load_state_dict({"weight": weight})
+    return layer
+
+
+@pytest.mark.parametrize("kind", CONVS)
+def test_worked_cases(kind, device):
+    def run(x, weight, **options):
+        layer = with_weight(kind, weight, **options)
+        return *both_passes(layer, x, device=device), layer.weight.grad
+
+    close(
+        run(image(np.arange(15).reshape(3, 5)), image([[1, 2], [3, 4]]))[0],
+        image([[41, 51, 61, 71], [91, 101, 111, 121]]),
+    )
+    close(run(image([[1, 2, 3, 4]]), image([[1, 10]]), padding="same")[0], image([[21, 32, 43, 4]]))
+    close(run(image([[1, 2, 3]]), image([[1, 0, -1]]))[0], image([[-2]]))
+    y, dx, dw = run(image(np.arange(16).reshape(4, 4)), np.ones((1, 1, 3, 3)), stride=2)
+    close(y, image([[45]]))
+    close(dx, image(np.pad(np.ones((3, 3)), (0, 1))))
+    close(dw, image([[0, 1, 2], [4, 5, 6], [8, 9, 10]]))
+    y, _, dw = run(np.arange(12).reshape(1, 2, 2, 3), np.arange(8).reshape(1, 2, 2, 2))
+    close(y, image([[202, 230]]))
+    close(dw, [[[[1, 3], [7, 9]], [[13, 15], [19, 21]]]])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_integers_never_wrap(method):
+    close(
+        dl.conv2d(np.full((1, 1, 2, 2), 200, np.uint8), np.ones((1, 1, 2, 2), np.uint8), method=method), image([[800]])
+    )
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_auto_keeps_a_bad_value_to_its_windows(bad, device):
+    x, weight = normal(1, 1, 160, 160), normal(1, 1, 31, 31)
+    assert cost.choose_method(dl.Conv(1, 1, 31).shape_for(x.shape), False) == "fft"
+    x[0, 0, 80, 90] = bad
+    expected = np.zeros((130, 130), bool)
+    expected[50:81, 60:91] = True
+    y = dl.to_numpy(dl.conv2d(dl.to_device(x, device), dl.to_device(weight, device)))
+    assert np.array_equal(~np.isfinite(y[0, 0]), expected)
+
+
+def test_fft_never_spreads_nan_to_another_sample():
+    x = normal(4, 2, 12, 12)
+    x[1, 0, 3, 3] = np.nan
+    assert np.isfinite(dl.FFTConv(2, 3, 5)(x)).all(axis=(1, 2, 3)).tolist() == [True, False, True, True]
+
+
+def test_the_three_layers_start_alike():
+    weights = []
+    for kind in CONVS:
+        dl.seed(3)
+        weights.append(kind(4, 50, 5).weight.value)
+    assert all(np.array_equal(weights[0], other) for other in weights)
+    assert 0.099 < np.abs(weights[0]).max() <= 0.1  # 1 / sqrt(4 * 5 * 5)
+
+
+def test_im2col_order(device):
+    cols = dl.im2col(dl.to_device(np.arange(18).reshape(1, 2, 3, 3), device), 2)
+    close(cols, np.array([0, 1, 3, 4])[:, None] + [0, 1, 3, 4, 9, 10, 12, 13])
+
+
+def test_col2im_is_the_adjoint_of_im2col(device):
+    for seed in range(25):
+        shape, _, kernel, options = random_geometry(seed)
+        del options["groups"]
+        x = normal(*shape, dtype=float)
+        cols = dl.to_numpy(dl.im2col(dl.to_device(x, device), kernel, **options))
+        other = normal(*cols.shape, seed=1, dtype=float)
+        back = dl.to_numpy(dl.col2im(dl.to_device(other, device), shape, kernel, **options))
+        assert (cols * other).sum() == pytest.approx((x * back).sum(), rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        (lambda x: dl.Conv(1, 1, 5)(x), "5x5 kernel is larger than the 4x4 input"),
+        (lambda x: dl.FFTConv(1, 1, 5, stride=2)(x), "5x5 kernel is larger than the 4x4 input"),
+        (lambda x: dl.conv2d(x, x[..., :3, :3], stride=2, exact=True), "leaves 1 of the 4"),
+        (lambda x: dl.conv2d(x, x, method="fast"), "method must be"),
+        (lambda x: dl.conv2d(x, x, np.ones(2)), r"bias of shape \(1,\)"),
+        (lambda x: dl.Conv(4, 1, 1)(x), "expected 4 input.*channels-last"),
+        (lambda x: dl.Conv(1, 1, 3)(x[0]), r"\(N, C, H, W\)"),
+        (lambda x: dl.Conv(1, 1, 3, stride=2, padding="same"), "needs stride 1"),
+        (lambda x: dl.Conv(3, 4, 3, groups=2), "groups must divide"),
+        (lambda x: dl.Conv(1, 1, 2.5), "kernel_size must be a whole number"),
+        (lambda x: dl.Conv(1, 1, 3, padding=-1), "padding must be at least 0"),
+        (lambda x: dl.col2im(np.ones((3, 4)), x.shape, 2), r"expected cols of shape \(9, 4\)"),
+    ],
+)
+def test_errors(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(normal(1, 1, 4, 4))
+
+
+@pytest.mark.parametrize(
+    "make, shape, megabytes",
+    [
+        (lambda: dl.Conv(1, 1, 50), (1, 1, 230, 230), 40),  # the column matrix would take 330 MB
+        (lambda: dl.FFTConv(96, 96, 9), (1, 96, 96, 96), 150),  # the kernels' spectra would take 350 MB
+    ],
+)
+def test_scratch_memory_is_bounded(make, shape, megabytes, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    layer, x = make(), normal(*shape)
+    assert peak_bytes(lambda: both_passes(layer, x)) < megabytes * 1e6

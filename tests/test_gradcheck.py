@@ -1,0 +1,209 @@
+import numpy as np
+import pytest
+from helpers import CONVS, normal, same_state, small_net
+
+import minidl as dl
+
+
+class Scale(dl.Layer):
+    def __init__(self, features=4):
+        self.gain = dl.Parameter(np.ones(features, np.float32))
+
+    def forward(self, x):
+        return x * self.gain.value, x
+
+    def backward(self, dy, x):
+        self.gain.grad += (dy * x).sum(axis=0)
+        return dy * self.gain.value
+
+
+class WrongSign(Scale):
+    def backward(self, dy, x):
+        return -super().backward(dy, x)
+
+
+class Averages(Scale):
+    def backward(self, dy, x):
+        self.gain.grad += (dy * x).mean(axis=0)
+        return dy * self.gain.value
+
+
+class ForgetsTheGain(Scale):
+    def backward(self, dy, x):
+        super().backward(dy, x)
+        return dy
+
+
+class OneBadElement(Scale):
+    def backward(self, dy, x):
+        dx = super().backward(dy, x)
+        dx[2, 1] += 0.1
+        return dx
+
+
+class ForgetsTheGradient(Scale):
+    def backward(self, dy, x):
+        return dy * self.gain.value
+
+
+class WrongShape(Scale):
+    def backward(self, dy, x):
+        return super().backward(dy, x)[:1]
+
+
+class ReturnsNothing(Scale):
+    def backward(self, dy, x):
+        super().backward(dy, x)
+
+
+class Overwrites(Scale):
+    def backward(self, dy, x):
+        self.gain.grad = (dy * x).sum(axis=0)
+        return dy * self.gain.value
+
+
+class WritesX(Scale):
+    def forward(self, x):
+        cache = x.copy()
+        x *= self.gain.value
+        return x, cache
+
+
+class WritesDy(Scale):
+    def backward(self, dy, x):
+        self.gain.grad += (dy * x).sum(axis=0)
+        dy *= self.gain.value
+        return dy
+
+
+class WritesCache(Scale):
+    def forward(self, x):
+        return x * self.gain.value, [x.copy()]
+
+    def backward(self, dy, cache):
+        cache[0] *= dy
+        self.gain.grad += cache[0].sum(axis=0)
+        return dy * self.gain.value
+
+
+class KeepsX(Scale):
+    def forward(self, x):
+        self.x = x
+        return x * self.gain.value, None
+
+    def backward(self, dy, cache):
+        return super().backward(dy, self.x)
+
+
+class KeepsShape(Scale):
+    def forward(self, x):
+        self.samples = len(x)
+        return super().forward(x)
+
+    def backward(self, dy, x):
+        return super().backward(dy, x) * (self.samples / len(x))
+
+
+class BadShortcut(Scale):
+    def backward_params(self, dy, x):
+        self.gain.grad += dy.sum(axis=0)
+
+
+class OwnRandomness(Scale):
+    def forward(self, x):
+        return x * float(np.random.default_rng().random()), x
+
+
+class SinglePrecision(Scale):
+    def forward(self, x):
+        return super().forward(x)[0].astype(np.float32), x
+
+
+FAULTS = {
+    WrongSign: r"input \(dx\) is wrong. At \[\d, \d\], backward gives .* finite differences give .* wrong sign",
+    Averages: r"gradient of gain is wrong.*constant factor: 0.33333 \(1/3\)",
+    ForgetsTheGain: r"input \(dx\) is wrong.*\d\.$",
+    OneBadElement: r"At \[2, 1\]",
+    ForgetsTheGradient: "gain is wrong.*zero everywhere",
+    WrongShape: r"dx has shape \(1, 4\), but the input has shape \(3, 4\)",
+    ReturnsNothing: "must return dx",
+    Overwrites: r"overwrites gain.grad: add to it, with \+=",
+    WritesX: "forward writes into x",
+    WritesDy: "backward writes into dy",
+    WritesCache: "backward writes into its cache",
+    KeepsX: "keeps self.x",
+    KeepsShape: "not from self",
+    BadShortcut: "backward_params and backward disagree on the gradient of gain",
+    OwnRandomness: r"minidl.rng\(\)",
+    SinglePrecision: "turned float64 into float32",
+}
+
+
+@pytest.mark.parametrize("faulty", FAULTS)
+def test_planted_faults(faulty, device):
+    x = dl.to_device(normal(3, 4), device)
+    with pytest.raises(dl.GradientError, match=f"^{faulty.__name__}: .*{FAULTS[faulty]}"):
+        dl.gradcheck(faulty().to(device), x)
+    net = dl.Sequential(dl.Affine(4, 4), dl.Residual(dl.Sequential(dl.Tanh(), faulty())), dl.Affine(4, 2))
+    with pytest.raises(AssertionError, match=f"^layer 1.body.1, {faulty.__name__}: .*{FAULTS[faulty]}"):
+        dl.gradcheck(net.to(device), x)
+
+
+def test_one_bad_element_among_many():
+    with pytest.raises(dl.GradientError, match=r"At \[2, 1\]"):
+        dl.gradcheck(OneBadElement(1000), normal(50, 1000))
+
+
+@pytest.mark.parametrize("scale, offset", [(1e-6, 0), (1e6, 0), (1, 1e4)])
+def test_a_small_fault_is_found_at_any_scale(scale, offset):
+    class Slightly(Scale):
+        def backward(self, dy, x):
+            return super().backward(dy, x) * 1.001
+
+    assert dl.gradcheck(Scale(), scale * normal(3, 4) + offset).errors
+    with pytest.raises(dl.GradientError, match=r"constant factor: 1\.001"):
+        dl.gradcheck(Slightly(), scale * normal(3, 4) + offset)
+
+
+@pytest.mark.parametrize("conv", CONVS)
+def test_the_whole_network_on_real_digits(conv, mnist):
+    report = dl.gradcheck(dl.models.mnist_cnn(conv), mnist[1].x[:4])
+    assert len(report.errors) == 9
+    assert "9.bias" in str(report)
+
+
+def test_no_false_alarms(mnist):
+    for seed in range(6):
+        dl.seed(seed)
+        x = mnist[1].x[seed * 5 : seed * 5 + 5, :, 4:12, 6:14] * (seed > 0)
+        assert dl.gradcheck(small_net(), x).errors
+    assert dl.gradcheck(dl.models.spectral_cnn(), mnist[1].x[:2]).errors
+
+
+def test_nothing_is_disturbed():
+    net, x = small_net(), normal(3, 1, 8, 8)
+    net[0].bias.grad += 5
+    state, generator = net.state_dict(), dl.rng().bit_generator.state
+    dl.gradcheck(net, x)
+    assert same_state(net.state_dict(), state)
+    assert dl.rng().bit_generator.state == generator
+    assert net[0].bias.grad.tolist() == [5] * 4
+    assert np.array_equal(x, normal(3, 1, 8, 8))
+
+
+def test_losses(device):
+    y, labels = dl.to_device(normal(4, 3), device), np.array([0, 2, 1, 1])
+    assert dl.gradcheck(dl.softmax_loss, y, labels).errors
+    assert dl.gradcheck(lambda y, t: dl.softmax_loss(y, t, label_smoothing=0.2), y, dl.softmax(normal(4, 3))).errors
+    assert dl.gradcheck(dl.mse_loss, y, normal(4, 3, seed=1)).errors
+    with pytest.raises(dl.GradientError, match="constant factor: 4 "):
+        dl.gradcheck(lambda y, t: (dl.softmax_loss(y, t)[0], 4 * dl.softmax_loss(y, t)[1]), y, labels)
+
+
+def test_a_forward_without_a_cache():
+    class Bare(dl.Layer):
+        def forward(self, x):
+            return x
+
+    with pytest.raises(TypeError, match=r"must return \(y, cache\)"):
+        dl.gradcheck(Bare(), normal(2, 3))

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+from helpers import close
+from PIL import Image, ImageDraw
+from scipy import ndimage
+
+import minidl as dl
+from minidl.data import read_digit, read_image
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(picture, name="image.png", **options):
+        (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(tmp_path / name, **options)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture(scope="module")
+def net(mnist):
+    dl.seed(0)
+    net = dl.models.mnist_cnn()
+    dl.fit(net, dl.Adam(net.parameters(), 0.002), mnist[0][:10000], epochs=1, progress=False)
+    return net
+
+
+def test_read_image(saved):
+    close(read_image(saved(np.array([[0, 32896, 65535]], np.uint16))), [[[0, 0.502, 1]]], 1e-3)
+    close(read_image(saved(np.array([[[0, 0, 0, 0], [255, 0, 0, 51]]], np.uint8))), [[[1, 1]], [[1, 0.8]], [[1, 0.8]]])
+    close(read_image(saved(Image.fromarray(np.array([[0, 51]], np.uint8)).convert("P"))), [[[0, 0.2]]])
+    close(read_image(saved(Image.new("CMYK", (1, 1), (255, 0, 0, 0)), "a.tif")), [[[0]], [[1]], [[1]]])
+    exif = Image.Exif()
+    exif[0x0112] = 6  # to be turned a quarter clockwise
+    close(255 * read_image(saved(np.array([[1, 2, 3], [4, 5, 6]], np.uint8), exif=exif)), [[[4, 1], [5, 2], [6, 3]]])
+
+
+def test_a_cut_off_image(saved):
+    path = saved(np.random.default_rng(0).integers(0, 256, (50, 50), np.uint8))
+    path.write_bytes(path.read_bytes()[:-500])
+    with pytest.raises(ValueError, match=r"image.png: .*truncated"):
+        read_image(path)
+
+
+def test_polarity_position_and_transparency_change_nothing(saved, mnist):
+    for digit in mnist[1].x[:10, 0]:
+        v = np.round(255 * digit).astype(np.uint8)
+        expected = read_digit(saved(v))
+        assert expected.dtype == np.float32 and dl.align(expected, digit).score > 0.9
+        assert np.abs(np.array(ndimage.center_of_mass(expected[0])) - 14).max() < 0.6
+        inks = [np.stack([np.full_like(v, shade), v], axis=2) for shade in (0, 255)]
+        for variant in 255 - v, (200 - 0.6 * v).astype(np.uint8), np.pad(v, [(0, 92), (0, 172)]), *inks:
+            assert dl.align(read_digit(saved(variant)), expected).score > 0.9
+
+
+def test_a_blank_page(saved):
+    shaded = np.linspace(150, 220, 300) + np.random.default_rng(0).normal(0, 5, (200, 300))
+    for page in np.full((120, 200), 255), np.zeros((9, 9, 4)), shaded:
+        with pytest.raises(ValueError, match="blank"):
+            read_digit(saved(page.astype(np.uint8)))
+
+
+@pytest.mark.parametrize("width", [2, 12, 45])
+def test_any_pen_beside_a_hard_shadow_and_a_speck(width, saved, net):
+    page = Image.new("L", (900, 700), 230)
+    draw = ImageDraw.Draw(page)
+    draw.polygon([(0, 0), (380, 0), (250, 700), (0, 700)], 160)
+    draw.ellipse((800, 620, 804, 624), 30)
+    draw.line([(450, 150), (630, 150), (510, 430)], 40, width)
+    assert net(read_digit(saved(page, "page.jpg"))[None]).argmax() == 7
+
+
+def photograph(digit, random):
+    """A digit as a phone sees it on paper: enlarged, off-centre, shaded and noisy."""
+    side = int(random.integers(80, 200))
+    ink = np.asarray(Image.fromarray(digit).resize((side, side), Image.BICUBIC)).clip(0, 1)
+    top, left = random.integers(0, 240 - side), random.integers(0, 320 - side)
+    ink = np.pad(ink, [(top, 240 - side - top), (left, 320 - side - left)])
+    rows, cols = np.indices(ink.shape) / 320 - 0.5
+    down, across, vignette = random.uniform(-0.3, 0.3, 3)
+    light = 0.7 + down * rows + across * cols - abs(vignette) * (rows**2 + cols**2)
+    grey = light * (1 - random.uniform(0.5, 0.9) * ink) + random.normal(0, 0.025, ink.shape)
+    return (255 * (grey[..., None] * [1, 0.97, 0.9]).clip(0, 1)).astype(np.uint8)
+
+
+def test_photos_are_read_nearly_as_well_as_clean_digits(saved, net, mnist):
+    clean, random = mnist[1][:200], np.random.default_rng(0)
+    x = np.stack([read_digit(saved(photograph(digit[0], random), "photo.jpg", quality=70)) for digit in clean.x])
+    assert dl.evaluate(net, dl.data.Dataset(x, clean.y)).accuracy >= dl.evaluate(net, clean).accuracy - 0.03
+
+
+def test_looks_like_mnist(mnist):
+    x = mnist[1].x[:100]
+    assert dl.data.looks_like_mnist(x)
+    assert not any(map(dl.data.looks_like_mnist, [1 - x, np.roll(x, 3, axis=3), x.repeat(3, axis=1), x + 0.01]))

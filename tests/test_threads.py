@@ -1,0 +1,83 @@
+import multiprocessing
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import CONVS, both_passes, normal
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import minidl as dl
+from minidl.ops import threads
+
+HOST = np.zeros(1)
+
+
+@pytest.fixture
+def many_threads(monkeypatch):
+    monkeypatch.setattr(threads, "thread_count", lambda: 5)
+
+
+@pytest.mark.parametrize("conv", CONVS)
+def test_the_thread_count_changes_no_bit(conv, monkeypatch):
+    results = []
+    for count in 1, 2, 5:
+        monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
+        dl.seed(0)
+        net = dl.Sequential(dl.BatchNorm(1), dl.models.mnist_cnn(conv))
+        results.append([*both_passes(net, normal(64, 1, 28, 28)), *(p.grad for p in net.parameters())])
+    assert all(np.array_equal(a, b) for other in results[1:] for a, b in zip(results[0], other))
+
+
+def test_results_are_collected_in_order(many_threads):
+    seen = []
+    threads.each(HOST, lambda i: time.sleep(0.001 * (i % 3)) or -i, range(30), lambda *pair: seen.append(pair))
+    assert seen == [(i, -i) for i in range(30)]
+
+
+@pytest.mark.parametrize("error", [KeyError, KeyboardInterrupt])
+def test_an_error_reaches_the_caller_and_the_pool_lives_on(error, many_threads):
+    def work(i):
+        if i == 7:
+            raise error
+        time.sleep(0.001)
+
+    with pytest.raises(error):
+        threads.each(HOST, work, range(20), lambda *_: None)
+    seen = []
+    threads.each(HOST, seen.append, range(20))
+    assert sorted(seen) == list(range(20))
+
+
+def test_omp_num_threads(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(12), raising=False)
+    for asked, expected in ("1", 1), ("10,2", 10), ("64", 12), ("", 8), ("0", 8):
+        monkeypatch.setenv("OMP_NUM_THREADS", asked)
+        assert threads.thread_count() == expected
+
+
+def test_concurrent_calls_agree_and_leave_settings_alone():
+    net, batches = dl.models.mnist_cnn(), [normal(40, 1, 28, 28, seed=i) for i in range(8)]
+    before = threadpool_info(), np.geterr(), np.getbufsize()
+    with ThreadPoolExecutor(4) as pool:
+        assert all(np.array_equal(y, net(x)) for x, y in zip(batches, pool.map(net, batches)))
+    assert (threadpool_info()[: len(before[0])], np.geterr(), np.getbufsize()) == before
+    with threadpool_limits(3):
+        net(batches[0])
+        assert {library["num_threads"] for library in threadpool_info()} == {3}
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_forked_child_starts_its_own_threads(many_threads):
+    net, x = dl.models.mnist_cnn(), normal(64, 1, 28, 28)
+    expected = net(x)
+
+    def child():
+        assert np.array_equal(net(x), expected) and threads._pool.helpers > 0
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0
