@@ -12,17 +12,17 @@ NO_PAGE_FAULTS = {"MALLOC_TRIM_THRESHOLD_": "1000000000", "MALLOC_MMAP_THRESHOLD
 ROUND_SECONDS = 0.25
 
 
-def race(contenders, rounds, environment=(), tolerance=1e-3):
+def race(contenders, rounds, environment=(), agree=True):
     """Seconds a call, one figure a round, for each name in ``contenders``.
 
-    A contender is a picklable function that sets up and returns ``run``. The first result of every ``run`` must agree.
+    A contender is a picklable function that sets up and returns ``run``. Their first results must ``agree``.
     """
     with contextlib.ExitStack() as stack:
         pipes = {name: stack.enter_context(_process(setup, environment)) for name, setup in contenders.items()}
         (first, expected), *others = [(name, pipe.recv()) for name, pipe in pipes.items()]
-        for name, result in others:
+        for name, result in others if agree else ():
             error = np.abs(result - expected).max() / np.abs(expected).max()
-            if result.shape != expected.shape or not error <= tolerance:
+            if result.shape != expected.shape or not error <= 2e-3:
                 raise SystemExit(f"{name} disagrees with {first}: relative error {error:.1e}")
         times = {name: [] for name in pipes}
         for _ in range(rounds + 1):

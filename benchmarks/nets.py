@@ -107,6 +107,8 @@ def torch_twin(net):
         def forward(self, x):
             return self.body(x) + x
 
+    flat = {id(after) for before, after in zip(net, net[1:]) if isinstance(before, dl.Affine)}
+
     def twin(layer):
         match layer:
             case dl.Sequential():
@@ -119,7 +121,7 @@ def torch_twin(net):
             case dl.Affine():
                 return nn.Linear(layer.in_features, layer.out_features, bias=bool(layer.bias))
             case dl.BatchNorm():
-                return nn.BatchNorm2d(layer.features)
+                return (nn.BatchNorm1d if id(layer) in flat else nn.BatchNorm2d)(layer.features)
             case dl.MaxPool():
                 return nn.MaxPool2d(layer.kernel_size)
             case dl.GlobalAvgPool():

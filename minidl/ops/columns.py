@@ -1,7 +1,7 @@
 """Convolution as one matrix product: im2col forward, col2im backward."""
 
 from ..backend import Array, array_module
-from .geometry import ConvShape, Grid, Region
+from .geometry import Axis, ConvShape, Grid, Region
 from .pieces import blocks, matmul, piece_bytes
 from .threads import each
 
@@ -24,14 +24,23 @@ def fold(windows: Array, grid: Grid) -> Array:
     Folding one axis at a time takes ``kh + kw`` additions of arrays instead of ``kh * kw``.
     """
     xp, (rows, cols) = array_module(windows), grid
-    channels, kh, kw, oh, ow, samples = windows.shape
-    strips = xp.zeros((channels, kh, oh, cols.reach(ow), samples), windows.dtype)
-    for j in range(kw):
-        strips[:, :, :, cols.tap(j, ow)] += windows[:, :, j]
-    patch = xp.zeros((channels, rows.reach(oh), cols.reach(ow), samples), windows.dtype)
-    for i in range(kh):
-        patch[:, rows.tap(i, oh)] += strips[:, i]
+    channels, kh, _, oh, ow, samples = windows.shape
+    strips = xp.empty((channels, kh, oh, cols.reach(ow), samples), windows.dtype)
+    _add_taps(windows.transpose(2, 4, 0, 1, 3, 5), strips.transpose(3, 0, 1, 2, 4), cols)
+    if oh == 1 and rows.dilation == 1:  # one row of windows: the strips are the patch's rows already
+        return strips[:, :, 0]
+    patch = xp.empty((channels, rows.reach(oh), cols.reach(ow), samples), windows.dtype)
+    _add_taps(strips.transpose(1, 2, 0, 3, 4), patch.swapaxes(0, 1), rows)
     return patch
+
+
+def _add_taps(taps: Array, pixels: Array, axis: Axis) -> None:
+    """Fill ``pixels`` with the sum of ``taps`` ``(tap, window, ...)``, each in its place along the first axis."""
+    count = taps.shape[1]
+    pixels[count if axis.stride == 1 else 0 :] = 0
+    pixels[axis.tap(0, count)] = taps[0]
+    for i in range(1, axis.kernel):
+        pixels[axis.tap(i, count)] += taps[i]
 
 
 def forward(x: Array, weight: Array, bias: Array | None, shape: ConvShape) -> Array:

@@ -8,7 +8,7 @@ the cache. No whole spectrum has to exist, however many channels there are.
 
 import itertools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ..backend import Array, array_module
 from .geometry import ConvShape, Region
@@ -18,19 +18,19 @@ from .transforms import ACROSS, DOWN, Transform, complex_type
 
 KEPT_BYTES = 1 << 25  # the most spectra to hold for later tiles or for backward; beyond it they are made again
 
+Pair: TypeAlias = tuple[int, int]
+
 
 class Plan(NamedTuple):
     """Which transform, and a tile's height, width and most samples."""
 
     kind: type[Transform]
-    size: tuple[int, int]
+    size: Pair
     samples: int
 
-    def transforms(self, spacing: tuple[int, int] = (1, 1), conjugate: bool = False) -> tuple[Transform, Transform]:
-        return (
-            self.kind(DOWN, self.size[0], spacing[0], conjugate),
-            self.kind(ACROSS, self.size[1], spacing[1], conjugate),
-        )
+    def transforms(self, start: Pair = (0, 0), spacing: Pair = (1, 1), conjugate: bool = False) -> list[Transform]:
+        """Down, then across."""
+        return [self.kind(*options, conjugate) for options in zip((DOWN, ACROSS), self.size, start, spacing)]
 
     def tiles(self, shape: ConvShape) -> list[Region]:
         """The output's rows, columns and samples that each tile yields."""
@@ -63,18 +63,17 @@ class FourierConv:
         self.kernels: dict[int, Array] = {}
         # The filters are one image whose "samples" are the pairs of filter and channel: (1, kh, kw, F*C).
         taps = weight.transpose(2, 3, 0, 1).reshape(1, rows.kernel, cols.kernel, -1) / math.prod(plan.size)
-        down, self.kernel_across = plan.transforms(self.dilation, conjugate=True)
+        down, self.kernel_across = plan.transforms(spacing=self.dilation, conjugate=True)
         self.half_kernel = down.transform(array_module(x).ascontiguousarray(taps))
         if len(self.tiles) > 1 and self.half_kernel.nbytes // cols.kernel * plan.size[1] <= KEPT_BYTES:
             each(x, lambda band: self.kernels.update({band.start: self._kernel(band)}), self.bands)
 
     def forward(self, bias: Array | None, keep: bool) -> Array:
         x, y = self.x, array_module(self.x).empty(self.shape.output_shape, self.x.dtype)
-        _, input_across = self.plan.transforms()
-        output_down, output_across = self.plan.transforms(self.stride)
+        output_down, output_across = self.plan.transforms(spacing=self.stride)
 
         def one_tile(index: int) -> None:
-            half_input, pixels = self._half_input(index), y[:, *self.tiles[index]]
+            (half_input, input_across), pixels = self._half_input(index), y[:, *self.tiles[index]]
             half_output = self._empty_half(pixels)
 
             def one_band(band: slice) -> None:
@@ -95,17 +94,16 @@ class FourierConv:
     def backward(self, dy: Array, need_dx: bool) -> tuple[Array, Array, Array]:
         """``(dx, dweight, dbias)``."""
         x, xp, (rows, cols) = self.x, array_module(self.x), self.shape.grid
-        dx = xp.zeros(x.shape, x.dtype) if need_dx else None
+        dx: Array = xp.zeros(x.shape, x.dtype) if need_dx else None
         dtaps = xp.zeros((1, rows.kernel, *self.half_kernel.shape[2:]), x.dtype)
         dbias = xp.zeros(len(dy), x.dtype)
-        _, input_across = self.plan.transforms()
-        dy_down, dy_across = self.plan.transforms(self.stride, conjugate=True)
-        dw_down, dw_across = self.plan.transforms(self.dilation)
-        dx_down, dx_across = self.plan.transforms(conjugate=True)
+        dy_down, dy_across = self.plan.transforms(spacing=self.stride, conjugate=True)
+        dw_down, dw_across = self.plan.transforms(spacing=self.dilation)
 
         def one_tile(index: int) -> tuple[Array, Array, Array]:
-            half_input, dpixels = self._half_input(index), dy[:, *self.tiles[index]]
-            half_dy = self._to_half(dy_down, dpixels)
+            (half_input, input_across), (source, start) = self._half_input(index), self._source(index)
+            dx_down, dx_across = self.plan.transforms(start, conjugate=True)
+            half_dy = self._to_half(dy_down, dy[:, *self.tiles[index]])
             half_dx, half_dw = xp.empty_like(half_input), xp.empty_like(self.half_kernel)
 
             def one_band(band: slice) -> None:
@@ -120,14 +118,15 @@ class FourierConv:
             each(x, one_band, self.bands)
             dpatch = None
             if need_dx:
-                dpatch = xp.empty((len(x), rows.reach(dpixels.shape[1]), *half_dx.shape[2:]), x.dtype)
+                dpatch = dx[source] if len(self.tiles) == 1 else xp.empty(x[source].shape, x.dtype)
                 _to_pixels(dx_down, half_dx, dpatch)
             column_sums = half_dy[:, 0].real
             return dpatch, dw_down.inverse(half_dw, rows.kernel), column_sums.sum(axis=(1, 2))
 
         def collect(index: int, result: tuple[Array, Array, Array]) -> None:
-            if need_dx:
-                self.shape.grid.add_patch(dx, self.tiles[index], result[0])
+            if need_dx and len(self.tiles) > 1:  # neighbouring tiles share pixels
+                overlapping = dx[self._source(index)[0]]
+                overlapping += result[0]
             xp.add(dtaps, result[1], out=dtaps)
             xp.add(dbias, result[2], out=dbias)
 
@@ -135,10 +134,16 @@ class FourierConv:
         dweight = dtaps.reshape(rows.kernel, cols.kernel, len(dy), -1).transpose(2, 3, 0, 1)
         return dx, dweight / math.prod(self.plan.size), dbias
 
-    def _half_input(self, index: int) -> Array:
-        if index in self.half_inputs:
-            return self.half_inputs[index]
-        return self._to_half(self.plan.transforms()[0], self.shape.grid.read_patch(self.x, self.tiles[index]))
+    def _source(self, index: int) -> tuple[Region, Pair]:
+        """The part of ``x`` under a tile, and how much padding lies above and left of it there."""
+        (_, rows, top), (_, cols, left) = (axis.locate(run) for axis, run in zip(self.shape.grid, self.tiles[index]))
+        return (slice(None), rows, cols, self.tiles[index][2]), (top.start, left.start)
+
+    def _half_input(self, index: int) -> tuple[Array, Transform]:
+        """A tile's half spectrum, and the transform that completes it."""
+        source, start = self._source(index)
+        down, across = self.plan.transforms(start)
+        return self.half_inputs[index] if index in self.half_inputs else self._to_half(down, self.x[source]), across
 
     def _kernel(self, band: slice) -> Array:
         """``(band, V, G, F, C)``."""

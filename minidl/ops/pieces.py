@@ -1,10 +1,11 @@
 """Memory order, and cutting work into pieces that fit the cache."""
 
+import ctypes
 import itertools
 import math
+import os
+import sys
 from collections.abc import Callable, Sequence
-
-import numpy as np
 
 from ..backend import Array, array_module, on_gpu
 from .threads import each
@@ -12,9 +13,17 @@ from .threads import each
 CPU_PIECE_BYTES = 1 << 21  # stays near the core, and takes long enough that threads seldom meet at the GIL
 GPU_PIECE_BYTES = 1 << 29  # a GPU wants few, large launches
 
-# glibc hands large freed blocks back to the system, so each step would fault its arrays in afresh. Once it has seen
-# one block of this size freed, it keeps smaller ones for reuse.
-np.empty(31 << 20, np.uint8)
+
+def _keep_freed_memory() -> None:
+    """glibc hands large freed blocks back to the system, so every step would fault its arrays in afresh, at up to a
+    third of its time. Let it keep 512 MiB for reuse, unless the user has tuned it."""
+    tuned = any(name.startswith(("MALLOC_TRIM", "MALLOC_MMAP", "GLIBC_TUNABLES")) for name in os.environ)
+    if sys.platform == "linux" and not tuned and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(-1, 512 << 20)  # M_TRIM_THRESHOLD
+        libc.mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
+
+
+_keep_freed_memory()
 
 
 def batch_last(x: Array) -> Array:
@@ -36,7 +45,7 @@ def runs(length: int, most: int) -> list[slice]:
     count = math.ceil(length / max(most, 1))
     if count > 1:
         count = min(count + count % 2, length)  # an odd run out would leave a core idle
-    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+    return [slice(-(-length * i // count), -(-length * (i + 1) // count)) for i in range(count)]  # longest first
 
 
 def blocks(shape: Sequence[int], most: int) -> list[tuple[slice, ...]]:

@@ -23,9 +23,12 @@ def max_forward(x: Array, grid: Grid, keep: bool) -> tuple[Array, Wins]:
 
     def work(run: slice) -> None:
         patch = grid.read_patch(x[run], grid.everything(samples), fill=-math.inf)
+        if not keep:  # with no ties to settle, the axis with long runs can take the larger half of the work
+            _running_max(_taps(_running_max(_taps(patch, rows, 1), down[:, run]), cols, 2), across[:, run], y[run])
+            return
         # The taps along a row come in short runs, which are quicker to copy once than to compare twice.
         strips = _running_max([xp.ascontiguousarray(tap) for tap in _taps(patch, cols, 2)], across[:, run])
-        y[run] = _running_max(_taps(strips, rows, 1), down[:, run])
+        _running_max(_taps(strips, rows, 1), down[:, run], y[run])
 
     in_runs(x, work, channels, x.nbytes)
     return y, (across, down)
@@ -52,31 +55,31 @@ def _taps(x: Array, axis: Axis, dimension: int) -> list[Array]:
     return [x[(slice(None),) * dimension + (axis.tap(i, axis.outputs),)] for i in range(axis.kernel)]
 
 
-def _running_max(taps: list[Array], wins: Array) -> Array:
+def _running_max(taps: list[Array], wins: Array, out: Array = None) -> Array:
     """The greatest of ``taps``. Fills ``wins`` unless it is empty."""
     xp, best = array_module(wins), taps[0]
     for i, tap in enumerate(taps[1:]):
         if len(wins):
             xp.greater(tap, best, out=wins[i])
-        best = xp.maximum(best, tap)
+        best = xp.maximum(best, tap, out=out)
+    if out is not None and len(taps) == 1:
+        out[...] = best
     return best
 
 
 def _route(dy: Array, wins: Array, out: Array, axis: Axis, dimension: int) -> None:
     """Give each gradient to the last tap that won, or to the first tap if none did."""
-    tiled = axis.stride == axis.kernel and out.shape[dimension] == axis.reach(axis.outputs)
-    if not tiled:
+    xp, taps = array_module(dy), _taps(out, axis, dimension)
+    alone = axis.stride == axis.kernel > 1 and out.shape[dimension] == axis.reach(axis.outputs)  # one window a pixel
+    if not alone:
         out[...] = 0
-    for i, tap in reversed(list(enumerate(_taps(out, axis, dimension)))):
-        share = dy
-        if i > 0:
-            share = wins[i - 1].astype(dy.dtype)
-            share *= dy
-            dy = dy - share
-        if tiled:  # each pixel is in exactly one window
-            tap[...] = share
-        else:
-            tap += share
+    for i in range(axis.kernel - 1, 0, -1):
+        share = xp.multiply(dy, wins[i - 1], out=taps[i] if alone else None)
+        dy = xp.subtract(dy, share, out=taps[0] if alone else None)
+        if not alone:
+            taps[i] += share
+    if not alone:
+        taps[0] += dy
 
 
 def average_forward(x: Array, grid: Grid) -> Array:

@@ -19,12 +19,13 @@ DOWN, ACROSS = 1, 2
 class Transform:
     """A transform of ``size`` points, or its complex conjugate.
 
-    Pixels lie ``spacing`` points apart from the start, with zeros between and after them: that is how a kernel's
-    dilation and an output's stride come in. Both methods also fill ``out`` if it is given.
+    Pixels lie ``spacing`` points apart from point ``start`` on, and all other points are zero: that is how padding, a
+    kernel's dilation and an output's stride come in. Both methods also fill ``out`` if it is given.
     """
 
     axis: int
     size: int
+    start: int = 0
     spacing: int = 1
     conjugate: bool = False
 
@@ -41,7 +42,7 @@ class FFT(Transform):
 
     def transform(self, pixels: Array, out: Array = None) -> Array:
         fft = fft_module(pixels)
-        if self.spacing > 1:
+        if self.start or self.spacing > 1 or pixels.size == 0:
             shape = (*pixels.shape[: self.axis], self.size, *pixels.shape[self.axis + 1 :])
             points = array_module(pixels).zeros(shape, pixels.dtype)
             self._pixels_in(points, pixels.shape[self.axis])[...] = pixels
@@ -64,7 +65,7 @@ class FFT(Transform):
         return _into(out, self._pixels_in(points, pixels))
 
     def _pixels_in(self, points: Array, count: int) -> Array:
-        return points[(slice(None),) * self.axis + (slice(0, count * self.spacing, self.spacing),)]
+        return points[(slice(None),) * self.axis + (slice(self.start, self.start + count * self.spacing, self.spacing),)]
 
 
 class MatrixDFT(Transform):
@@ -74,20 +75,18 @@ class MatrixDFT(Transform):
         matrix = _dft_matrix(self, pixels.shape[self.axis], False, pixels.dtype, device_of(pixels))
         if self.axis == ACROSS:
             return _across(matrix, pixels, out)
-        channels, height, width, samples = pixels.shape
-        parts = (matrix @ pixels.reshape(channels, height, -1)).reshape(channels, 2, -1, width, samples)
+        parts = _down(matrix, pixels, None)
+        real, imaginary = parts[:, : len(matrix) // 2], parts[:, len(matrix) // 2 :]
         if out is None:
-            out = array_module(pixels).empty(parts[:, 0].shape, complex_type(pixels))
-        out.real[...], out.imag[...] = parts[:, 0], parts[:, 1]
+            out = array_module(pixels).empty(real.shape, complex_type(pixels))
+        out.real[...], out.imag[...] = real, imaginary
         return out
 
     def inverse(self, spectrum: Array, pixels: int, out: Array = None) -> Array:
         if self.axis == ACROSS:
             return _across(_dft_matrix(self, pixels, True, spectrum.dtype, device_of(spectrum)), spectrum, out)
-        channels, _, width, samples = spectrum.shape
         parts = array_module(spectrum).concatenate([spectrum.real, spectrum.imag], axis=1)
-        matrix = _dft_matrix(self, pixels, True, parts.dtype, device_of(parts))
-        return _into(out, (matrix @ parts.reshape(channels, -1, width * samples)).reshape(channels, -1, width, samples))
+        return _down(_dft_matrix(self, pixels, True, parts.dtype, device_of(parts)), parts, out)
 
 
 def complex_type(like: Array) -> np.dtype[Any]:
@@ -99,8 +98,9 @@ def _dft_matrix(transform: Transform, pixels: int, inverse: bool, dtype: Any, de
     """``exp(-2πi * frequency * position / size)``. For ``DOWN``, its real rows on top of its imaginary rows."""
     size = transform.size
     frequencies = np.arange(size // 2 + 1 if transform.axis == DOWN else size)[:, None]
+    positions = transform.start + transform.spacing * np.arange(pixels)
     sign = 1 if transform.conjugate else -1
-    matrix = np.exp(sign * 2j * np.pi / size * (frequencies * np.arange(pixels) * transform.spacing % size))
+    matrix = np.exp(sign * 2j * np.pi / size * (frequencies * positions % size))
     if transform.axis == DOWN:
         if inverse:
             matrix *= np.where(2 * frequencies % size, 2, 1)  # a frequency also stands for its mirror image, if any
@@ -108,11 +108,21 @@ def _dft_matrix(transform: Transform, pixels: int, inverse: bool, dtype: Any, de
     return move((matrix.conj().T if inverse else matrix).astype(dtype, order="C"), device)
 
 
+def _down(matrix: Array, x: Array, out: Array) -> Array:
+    channels, height, width, samples = x.shape
+    rows = x.reshape(channels, height, width * samples)
+    if out is None or out.strides[2] != samples * out.strides[3]:  # then reshaping it would make a copy
+        return _into(out, (matrix @ rows).reshape(channels, len(matrix), width, samples))
+    array_module(x).matmul(matrix, rows, out=out.reshape(channels, len(matrix), width * samples))
+    return out
+
+
 def _across(matrix: Array, x: Array, out: Array) -> Array:
     channels, height, width, samples = x.shape
     if samples > 1:
         return array_module(x).matmul(matrix, x, out=out)
-    return _into(out, (x.reshape(-1, width) @ matrix.T).reshape(channels, height, -1, 1))  # one product, not one a row
+    rows = x.reshape(channels * height, width)  # one product, not one a row
+    return _into(out, (rows @ matrix.T).reshape(channels, height, len(matrix), 1))
 
 
 def _into(out: Array, result: Array) -> Array:

@@ -1,0 +1,119 @@
+"""Large-kernel convolution and template matching, in minidl and in each peer."""
+
+import numpy as np
+
+import minidl as dl
+from minidl.ops.threads import thread_count
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def opencv():
+    import cv2
+
+    cv2.setNumThreads(thread_count())
+    return cv2
+
+
+def torch_convolution(who):
+    import torch
+
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+    if who == "fft-conv-pytorch":
+        from fft_conv_pytorch import fft_conv
+
+        return torch, fft_conv
+    return torch, torch.nn.functional.conv2d
+
+
+def one_image(who, k, side=1024):
+    """A valid correlation of one image with one kernel."""
+    x, kernel = noise(side, side), noise(k, k, seed=1)
+    if who == "minidl":
+        return lambda: dl.conv2d(x[None, None], kernel[None, None])[0, 0]
+    cv2 = opencv()
+    if who == "matchTemplate":
+        return lambda: cv2.matchTemplate(x, kernel, cv2.TM_CCORR)
+    return lambda: cv2.filter2D(x, -1, kernel, anchor=(0, 0))[: 1 - k, : 1 - k]
+
+
+def loops_or_im2col(method):
+    x, weight = noise(8, 3, 32, 32), noise(10, 3, 3, 3, seed=1)
+    return lambda: dl.conv2d(x, weight, padding=1, method=method)
+
+
+def seven_layers(who, k, device="cpu"):
+    """The paper's large-kernel net, forward. On a GPU, fetching a corner of the result waits for all of it."""
+    x, weights = noise(1, 1, 1024, 1024), [noise(1, 1, k, k, seed=i) / k for i in range(1, 8)]
+    if who == "minidl":
+        net = dl.Sequential(*(layer for _ in weights for layer in (dl.FFTConv(1, 1, k, bias=False), dl.ReLU())))
+        net.load_state_dict({f"{2 * i}.weight": weight for i, weight in enumerate(weights)})
+        net, x = net.to(device), dl.to_device(x, device)
+        return lambda: dl.to_numpy(net(x)[0, 0, :64, :64])
+    if who == "scipy":
+        from scipy import fft, signal
+
+        def run():
+            y = x[0, 0]
+            with fft.set_workers(thread_count()):
+                for weight in weights:
+                    y = signal.fftconvolve(y, weight[0, 0, ::-1, ::-1], "valid").clip(0, np.inf)
+            return y[:64, :64]
+
+        return run
+    torch, convolve = torch_convolution(who)
+    x, *weights = (torch.from_numpy(array).to(device) for array in (x, *weights))
+
+    def run():
+        y = x
+        with torch.inference_mode():
+            for weight in weights:
+                y = convolve(y, weight).relu_()
+        return y[0, 0, :64, :64].cpu().numpy()
+
+    return run
+
+
+def both_passes(who, shape, filters, k, groups=1, padding=0):
+    """One layer, forward and backward. Returns a sample of y, dx and dweight."""
+    x, weight = noise(*shape), noise(filters, shape[1] // groups, k, k, seed=1) / k
+    dy = noise(shape[0], filters, *(size + 2 * padding - k + 1 for size in shape[2:]), seed=2)
+
+    def sample(y, dx, dweight):
+        return np.concatenate([y[0, 0, 0], dx[0, 0, k // 2], dweight[0, 0, 0] / shape[2]])
+
+    if who == "minidl":
+        layer = dl.FFTConv(shape[1], filters, k, padding=padding, groups=groups, bias=False)
+        layer.load_state_dict({"weight": weight})
+
+        def run():
+            y, cache = layer.forward(x)
+            return sample(y, layer.backward(dy, cache), layer.weight.grad)
+
+        return run
+    torch, convolve = torch_convolution(who)
+    order = torch.channels_last if who == "channels_last" else torch.contiguous_format
+    x, weight, dy = (torch.from_numpy(array).to(memory_format=order) for array in (x, weight, dy))
+    inputs = x.requires_grad_(), weight.requires_grad_()
+
+    def run():
+        y = convolve(x, weight, padding=padding, groups=groups)
+        return sample(*(tensor.detach().numpy() for tensor in (y, *torch.autograd.grad(y, inputs, dy))))
+
+    return run
+
+
+def matching(who):
+    image = np.random.default_rng(0).random((1024, 1024), np.float32)
+    template = image[300:350, 500:550].copy()
+    if who == "minidl":
+        return lambda: dl.match_template(image, template)
+    if who == "scikit-image":
+        from skimage.feature import match_template
+
+        return lambda: match_template(image, template)
+    cv2 = opencv()
+    return lambda: cv2.matchTemplate(image, template, cv2.TM_CCOEFF_NORMED)

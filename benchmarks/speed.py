@@ -1,0 +1,102 @@
+"""Print minidl's time over each peer's, as installed and with page faults off for all."""
+
+import argparse
+import os
+from functools import partial
+
+import kernels
+import nets
+from harness import NO_PAGE_FAULTS, race, ratio
+
+KERNEL_SIZES = (10, 20, 30, 40, 50)
+
+
+def step(name, samples=64, device="cpu"):
+    peers = {"tuned": partial(nets.torch_step, name, samples, device=device)}
+    if device != "cpu":  # channels_last is not always the quicker there
+        peers["default"] = partial(nets.torch_step, name, samples, tuned=False, device=device)
+    return partial(nets.our_step, name, samples, device=device), peers
+
+
+def against(work, *peers):
+    return partial(work, "minidl"), {peer: partial(work, peer) for peer in peers}
+
+
+def headline():
+    yield "`mnist_cnn` step, batch 64", "PyTorch tuned", 0.8, *step("mnist")
+    by_batch = {size: partial(nets.torch_predict, size) for size in (32, 64, 128, 256)}
+    yield "`predict`, 10,000 images", "PyTorch tuned, best batch", 1.0, nets.our_predict, by_batch
+    yield "`train_mnist_best.py` net, step", "PyTorch tuned", 1.25, *step("best")
+    yield "Residual net, step on 64×3×32×32", "PyTorch tuned", 1.5, *step("residual")
+    for k in KERNEL_SIZES:
+        contenders = against(partial(kernels.one_image, k=k), "filter2D", "matchTemplate")
+        yield f"`conv2d`, 1024×1024, k = {k}", "OpenCV, the quicker", 1.0, *contenders
+    yield "`match_template`, 50×50 in 1024×1024", "OpenCV", 1.5, *against(kernels.matching, "OpenCV")
+
+
+def methods():
+    auto, conv, fft = (partial(nets.our_step, "mnist", conv=name) for name in ("AutoConv", "Conv", "FFTConv"))
+    default = {"default": partial(nets.torch_step, "mnist", tuned=False)}
+    yield "`mnist_cnn` step, `AutoConv`", "PyTorch default", 1.0, auto, default
+    yield "`mnist_cnn` step, `Conv`", "PyTorch default", 1.3, conv, default
+    yield "`mnist_cnn` step, `FFTConv`", "minidl `Conv`", 0.928, fft, {"Conv": conv}
+    im2col, loops = (partial(kernels.loops_or_im2col, method) for method in ("im2col", "loops"))
+    yield "im2col, ten 3×3 filters on 8×3×32×32", "minidl loops", 0.005, im2col, {"loops": loops}
+    yield "`spectral_cnn` step", "minidl `mnist_cnn`", 1.0, partial(nets.our_step, "spectral"), {"mnist": auto}
+
+
+def large():
+    for k in KERNEL_SIZES:
+        for peer, limit in ("scipy", 0.5), ("PyTorch", 0.25):
+            yield f"Seven layers, k = {k}", peer, limit, *against(partial(kernels.seven_layers, k=k), peer)
+    layers = {
+        "8×16×128×128, 16 filters of 15×15": {"shape": (8, 16, 128, 128), "filters": 16, "k": 15},
+        "Depthwise 8×64×56×56, 31×31": {"shape": (8, 64, 56, 56), "filters": 64, "k": 31, "groups": 64, "padding": 15},
+    }
+    for name, sizes in layers.items():
+        for peers in ("PyTorch", "channels_last"), ("fft-conv-pytorch",):
+            yield f"{name}, both passes", peers[0], 0.5, *against(partial(kernels.both_passes, **sizes), *peers)
+    yield "`match_template`, 50×50 in 1024×1024", "scikit-image", 0.5, *against(kernels.matching, "scikit-image")
+
+
+def batches():
+    for samples in (1, 512):
+        yield f"`mnist_cnn` step, batch {samples}", "PyTorch tuned", None, *step("mnist", samples)
+
+
+def gpu():
+    yield "`mnist_cnn` step, batch 64, GPU", "PyTorch eager", 1.5, *step("mnist", device="cuda")
+    for k in KERNEL_SIZES:
+        contenders = against(partial(kernels.seven_layers, k=k, device="cuda"), "PyTorch")
+        yield f"Seven layers, k = {k}, GPU", "cuDNN", 0.5 if k >= 30 else None, *contenders
+
+
+TABLES = {table.__name__: table for table in (headline, methods, large, batches, gpu)}
+
+
+def milliseconds(value):
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", nargs="?", choices=TABLES, default="headline")
+    parser.add_argument("--only", default="", metavar="TEXT", help="just the rows whose name holds this")
+    parser.add_argument("--rounds", type=int, default=9)
+    args = parser.parse_args()
+    os.environ["PYTHONWARNINGS"] = "ignore::UserWarning"  # fft-conv-pytorch warns on every call
+    print("| Work | Peer | Target | As installed | Page faults off |\n| --- | --- | --- | --- | --- |")
+    for work, peer, target, ours, peers in TABLES[args.table]():
+        if args.only not in work:
+            continue
+        cells = []
+        for environment in ({}, NO_PAGE_FAULTS):
+            times = race({"ours": ours, **peers}, args.rounds, environment, agree="spectral" not in work)
+            share, our_ms, their_ms = ratio(times, "ours", peers)
+            missed = " **missed**" if target and share > target else ""
+            cells.append(f"{share:.{2 if share > 0.02 else 4}f}{missed} ({milliseconds(our_ms)} / {milliseconds(their_ms)} ms)")
+        print(f"| {work} | {peer} | {target or ''} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
