@@ -55,8 +55,8 @@ def measure(shape, plans, rounds):
             columns.backward(dy, x, weight, shape, need_dx=True)
         else:
             with sharing_cores(x):
-                fourier = FourierConv(x, weight, shape, plan)
-                fourier.forward(bias, keep=True)
+                fourier = FourierConv(x, weight, shape, plan, keep=True)
+                fourier.forward(bias)
                 fourier.backward(dy, need_dx=True)
         return time.perf_counter() - start
 

@@ -8,14 +8,15 @@ from minidl import script
 
 
 def deep_net():
-    def unit(channels, filters, pool=False):
-        conv = dl.AutoConv(channels, filters, 3, padding=1, bias=False)  # BatchNorm would cancel a bias
-        return conv, *[dl.MaxPool(2)] * pool, dl.BatchNorm(filters), dl.ReLU()
+    def norm(channels):  # its bias stands in for that of the layer before
+        return dl.BatchNorm(channels), dl.ReLU()
 
     return dl.Sequential(
-        *unit(1, 32), *unit(32, 32, pool=True),
-        *unit(32, 64), *unit(64, 64, pool=True),
-        dl.Flatten(), dl.Affine(64 * 7 * 7, 128, bias=False), dl.BatchNorm(128), dl.ReLU(), dl.Affine(128, 10),
+        dl.AutoConv(1, 32, 5, bias=False), dl.MaxPool(2), *norm(32),
+        dl.AutoConv(32, 32, 3, padding=1, bias=False), *norm(32),
+        dl.AutoConv(32, 64, 5, bias=False), *norm(64),
+        dl.AutoConv(64, 64, 3, padding=1, bias=False), dl.MaxPool(2), *norm(64),
+        dl.Flatten(), dl.Affine(1024, 128, bias=False), *norm(128), dl.Affine(128, 10),
     )  # fmt: skip
 
 

@@ -1,10 +1,12 @@
 """Layers made of other layers."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, overload
 
 from ..backend import Array, array_module
 from ..ops.pieces import elementwise
+from ..ops.threads import sharing_cores
 from ..validation import floating, refuse_raw_pixels
 from .base import Layer, checked_forward
 from .mode import eval_mode
@@ -22,19 +24,22 @@ class Sequential(Layer):
     def forward(self, x: Array) -> tuple[Array, list[Any]]:
         _refuse_raw_pixels(self, x)
         caches = []
-        for i, layer in enumerate(self.layers):
-            x, cache = _named(i, layer, checked_forward, layer, x)
-            caches.append(cache)
+        with self._one_setup(x):
+            for i, layer in enumerate(self.layers):
+                x, cache = _named(i, layer, checked_forward, layer, x)
+                caches.append(cache)
         return x, caches
 
     def backward(self, dy: Array, caches: list[Any]) -> Array:
-        return self._backward_to(0, dy, caches)
+        with self._one_setup(dy):
+            return self._backward_to(0, dy, caches)
 
     def backward_params(self, dy: Array, caches: list[Any]) -> None:
         """Stop at the first layer that has anything to learn."""
         for i, layer in enumerate(self.layers):
             if layer.parameters():
-                return _named(i, layer, layer.backward_params, self._backward_to(i + 1, dy, caches), caches[i])
+                with self._one_setup(dy):
+                    return _named(i, layer, layer.backward_params, self._backward_to(i + 1, dy, caches), caches[i])
 
     def _backward_to(self, first: int, dy: Array, caches: list[Any]) -> Array:
         for i in reversed(range(first, len(self.layers))):
@@ -43,9 +48,14 @@ class Sequential(Layer):
 
     def _infer(self, x: Array) -> Array:
         _refuse_raw_pixels(self, x)
-        for i, layer in enumerate(self.layers):
-            x = _named(i, layer, layer, x)
+        with self._one_setup(x):
+            for i, layer in enumerate(self.layers):
+                x = _named(i, layer, layer, x)
         return x
+
+    def _one_setup(self, like: Array) -> AbstractContextManager[None]:
+        """Set the threads up once a pass, not once a layer. A user's layer runs under the user's own settings."""
+        return sharing_cores(like) if all_built_in(self) else nullcontext()
 
     @overload
     def __getitem__(self, index: int) -> Layer: ...
@@ -111,6 +121,14 @@ class Frozen(Layer):
 
     def _infer(self, x: Array) -> Array:
         return self.layer(x)
+
+
+def all_built_in(layer: Layer) -> bool:
+    """Whether a layer, and every layer in it, is one of minidl's own."""
+    if not type(layer).__module__.startswith("minidl."):
+        return False
+    members = layer.layers if isinstance(layer, Sequential) else vars(layer).values()
+    return all(all_built_in(member) for member in members if isinstance(member, Layer))
 
 
 def _refuse_raw_pixels(net: Layer, x: Array) -> None:

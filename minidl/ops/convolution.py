@@ -35,8 +35,8 @@ def forward(
     if method == "im2col":
         return batch_first(columns.forward(x, weight, bias, shape)), ConvCache(x, weight, shape, None)
     with sharing_cores(x):
-        fourier = FourierConv(x, weight, shape, cost.choose_plan(shape, on_gpu(x)))
-        return batch_first(fourier.forward(bias, keep)), ConvCache(x, weight, shape, fourier)
+        fourier = FourierConv(x, weight, shape, cost.choose_plan(shape, on_gpu(x)), keep)
+        return batch_first(fourier.forward(bias)), ConvCache(x, weight, shape, fourier)
 
 
 def backward(dy: Array, cache: ConvCache, need_dx: bool) -> tuple[Array, Array, Array]:

@@ -8,6 +8,7 @@ the cache. No whole spectrum has to exist, however many channels there are.
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from ..backend import Array, array_module
@@ -53,40 +54,40 @@ class FourierConv:
     ``Y = W* X``, ``dW = dY* Xᵀ`` and ``dX* = W*ᵀ dY*``. So the kernel and ``dy`` get conjugate transforms.
     """
 
-    def __init__(self, x: Array, weight: Array, shape: ConvShape, plan: Plan):
+    def __init__(self, x: Array, weight: Array, shape: ConvShape, plan: Plan, keep: bool):
         self.x, self.shape, self.plan = x, shape, plan
         rows, cols = shape.grid
         self.stride, self.dilation = (rows.stride, cols.stride), (rows.dilation, cols.dilation)
         self.tiles = plan.tiles(shape)
         self.bands = plan.bands(shape, piece_bytes(x) // (2 * x.itemsize))
-        self.half_inputs: dict[int, Array] = {}
+        self.inputs: dict[tuple[int, int], Array] = {}  # by tile, and by a band's first row
         self.kernels: dict[int, Array] = {}
         # The filters are one image whose "samples" are the pairs of filter and channel: (1, kh, kw, F*C).
         taps = weight.transpose(2, 3, 0, 1).reshape(1, rows.kernel, cols.kernel, -1) / math.prod(plan.size)
         down, self.kernel_across = plan.transforms(spacing=self.dilation, conjugate=True)
         self.half_kernel = down.transform(array_module(x).ascontiguousarray(taps))
-        if len(self.tiles) > 1 and self.half_kernel.nbytes // cols.kernel * plan.size[1] <= KEPT_BYTES:
-            each(x, lambda band: self.kernels.update({band.start: self._kernel(band)}), self.bands)
+        self.keeps_inputs = keep and self._fits(len(x) * plan.samples * len(self.tiles))
+        self.keeps_kernels = (keep or len(self.tiles) > 1) and self._fits(taps.shape[3])
 
-    def forward(self, bias: Array | None, keep: bool) -> Array:
+    def _fits(self, spectra: int) -> bool:
+        return spectra * self.bands[-1].stop * self.plan.size[1] * self.half_kernel.itemsize <= KEPT_BYTES
+
+    def forward(self, bias: Array | None) -> Array:
         x, y = self.x, array_module(self.x).empty(self.shape.output_shape, self.x.dtype)
         output_down, output_across = self.plan.transforms(spacing=self.stride)
 
         def one_tile(index: int) -> None:
-            (half_input, input_across), pixels = self._half_input(index), y[:, *self.tiles[index]]
+            input_band, pixels = self._input(index), y[:, *self.tiles[index]]
             half_output = self._empty_half(pixels)
 
             def one_band(band: slice) -> None:
-                spectrum = self._matrices(input_across.transform(half_input[:, band]))
-                mixed = self._mix(self._kernel(band), spectrum)  # (F, band, V, N)
+                mixed = self._mix(self._kernel(band), input_band(band))  # (F, band, V, N)
                 if bias is not None and band.start == 0:
                     mixed[:, 0, 0] += bias[:, None]  # a constant lives at frequency zero
                 output_across.inverse(mixed, pixels.shape[2], half_output[:, band])
 
             each(x, one_band, self.bands)
             _to_pixels(output_down, half_output, pixels)
-            if keep and half_input.nbytes * len(self.tiles) <= KEPT_BYTES:
-                self.half_inputs[index] = half_input
 
         each(x, one_tile, range(len(self.tiles)), divisible=len(self.bands) > 1)
         return y
@@ -101,15 +102,14 @@ class FourierConv:
         dw_down, dw_across = self.plan.transforms(spacing=self.dilation)
 
         def one_tile(index: int) -> tuple[Array, Array, Array]:
-            (half_input, input_across), (source, start) = self._half_input(index), self._source(index)
+            input_band, (source, start) = self._input(index), self._source(index)
             dx_down, dx_across = self.plan.transforms(start, conjugate=True)
             half_dy = self._to_half(dy_down, dy[:, *self.tiles[index]])
-            half_dx, half_dw = xp.empty_like(half_input), xp.empty_like(self.half_kernel)
+            half_dx, half_dw = self._empty_half(x[source]), xp.empty_like(self.half_kernel)
 
             def one_band(band: slice) -> None:
                 dmixed = self._matrices(dy_across.transform(half_dy[:, band]))
-                spectrum = self._matrices(input_across.transform(half_input[:, band]))
-                dkernel = matmul(dmixed, spectrum.swapaxes(3, 4))  # (band, V, G, F, C)
+                dkernel = matmul(dmixed, input_band(band).swapaxes(3, 4))  # (band, V, G, F, C)
                 dw_across.inverse(dkernel.reshape(1, *dkernel.shape[:2], -1), cols.kernel, half_dw[:, band])
                 if need_dx:
                     dspectrum = self._mix(self._kernel(band).swapaxes(3, 4), dmixed)
@@ -139,18 +139,27 @@ class FourierConv:
         (_, rows, top), (_, cols, left) = (axis.locate(run) for axis, run in zip(self.shape.grid, self.tiles[index]))
         return (slice(None), rows, cols, self.tiles[index][2]), (top.start, left.start)
 
-    def _half_input(self, index: int) -> tuple[Array, Transform]:
-        """A tile's half spectrum, and the transform that completes it."""
+    def _input(self, index: int) -> Callable[[slice], Array]:
+        """A function that gives any band of a tile's spectrum, as ``(band, V, G, C, N)``."""
+        if (index, 0) in self.inputs:
+            return lambda band: self.inputs[index, band.start]
         source, start = self._source(index)
         down, across = self.plan.transforms(start)
-        return self.half_inputs[index] if index in self.half_inputs else self._to_half(down, self.x[source]), across
+        half = self._to_half(down, self.x[source])
+
+        def input_band(band: slice) -> Array:
+            spectrum = self._matrices(across.transform(half[:, band]))
+            return self.inputs.setdefault((index, band.start), spectrum) if self.keeps_inputs else spectrum
+
+        return input_band
 
     def _kernel(self, band: slice) -> Array:
         """``(band, V, G, F, C)``."""
         if band.start in self.kernels:
             return self.kernels[band.start]
         spectrum = self.kernel_across.transform(self.half_kernel[:, band])
-        return spectrum.reshape(*spectrum.shape[1:3], self.shape.groups, self.shape.filters, self.shape.channels)
+        spectrum = spectrum.reshape(*spectrum.shape[1:3], self.shape.groups, self.shape.filters, self.shape.channels)
+        return self.kernels.setdefault(band.start, spectrum) if self.keeps_kernels else spectrum
 
     def _empty_half(self, pixels: Array) -> Array:
         channels, _, width, samples = pixels.shape

@@ -96,8 +96,9 @@ class _Job:
             if self.error or self.taken == len(self.items):
                 return False
             index, self.taken = self.taken, self.taken + 1
-        for library in _threaded_blas():  # one that is built on OpenMP has a setting for each thread
-            library.set_num_threads(1)
+        for library in _blas().lib_controllers:  # one that is built on OpenMP has a setting for each thread
+            if getattr(library, "threading_layer", "") not in ("pthreads", "disabled"):
+                library.set_num_threads(1)
         result = self.work(self.items[index])
         if self.collect and self.wait_until_done(index):
             self.collect(self.items[index], result)

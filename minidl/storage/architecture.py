@@ -22,10 +22,6 @@ BUILT_IN: dict[str, type[Layer]] = {
 MOST_LAYERS, MOST_DEPTH = 10_000, 32
 
 
-def is_built_in(layer: Layer) -> bool:
-    return BUILT_IN.get(type(layer).__name__) is type(layer)
-
-
 def describe(net: Layer) -> dict[str, Any]:
     """Each layer as its type and its constructor's arguments, which it keeps in attributes of the same names."""
     numbers: dict[int, int] = {}
@@ -37,7 +33,7 @@ def describe(net: Layer) -> dict[str, Any]:
             return value.item() if hasattr(value, "item") else value
         if id(value) in numbers:
             return {"same": numbers[id(value)]}
-        if not is_built_in(value):
+        if BUILT_IN.get(type(value).__name__) is not type(value):
             return {"custom": type(value).__name__}
         arguments = {argument.name: getattr(value, argument.name) for argument in constructor_arguments(type(value))}
         if "bias" in arguments:

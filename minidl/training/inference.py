@@ -8,9 +8,9 @@ import numpy as np
 from ..backend import Array, device_of, move, to_numpy
 from ..data.dataset import Dataset
 from ..layers.base import Layer, placement
+from ..layers.containers import all_built_in
 from ..losses import softmax_loss
 from ..ops.threads import each
-from ..storage.architecture import is_built_in
 from ..validation import whole
 from .metrics import Loss, Meter, Score
 
@@ -47,7 +47,7 @@ def _in_batches(net: Layer, x: Array, size: int, collect: Callable[[slice, Any],
         return net(move(x[cut], device).astype(dtype, copy=False))
 
     # A batch for each core beats sharing out each layer, but only our own layers are known to be thread-safe.
-    if device == "cpu" and all(is_built_in(item) for _, item in [("", net), *net.walk()] if isinstance(item, Layer)):
+    if device == "cpu" and all_built_in(net):
         return each(x, work, cuts, collect, divisible=True)
     for cut in cuts:
         collect(cut, work(cut))
