@@ -94,7 +94,9 @@ def main():
             times = race({"ours": ours, **peers}, args.rounds, environment, agree="spectral" not in work)
             share, our_ms, their_ms = ratio(times, "ours", peers)
             missed = " **missed**" if target and share > target else ""
-            cells.append(f"{share:.{2 if share > 0.02 else 4}f}{missed} ({milliseconds(our_ms)} / {milliseconds(their_ms)} ms)")
+            cells.append(
+                f"{share:.{2 if share > 0.02 else 4}f}{missed} ({milliseconds(our_ms)} / {milliseconds(their_ms)} ms)"
+            )
         print(f"| {work} | {peer} | {target or ''} | {' | '.join(cells)} |", flush=True)
 
 

@@ -9,8 +9,12 @@ from ..ops.pieces import elementwise
 from ..ops.threads import sharing_cores
 from ..validation import floating, refuse_raw_pixels
 from .base import Layer, checked_forward
+from .convolution import Conv
 from .mode import eval_mode
+from .pooling import MaxPool
 from .tensors import Parameter
+
+_POOLED = "pooled by the convolution before"  # in place of a MaxPool's cache
 
 
 class Sequential(Layer):
@@ -22,13 +26,7 @@ class Sequential(Layer):
         self.layers = [_require_layer(f"layer {i}", layer) for i, layer in enumerate(layers)]
 
     def forward(self, x: Array) -> tuple[Array, list[Any]]:
-        _refuse_raw_pixels(self, x)
-        caches = []
-        with self._one_setup(x):
-            for i, layer in enumerate(self.layers):
-                x, cache = _named(i, layer, checked_forward, layer, x)
-                caches.append(cache)
-        return x, caches
+        return self._pass(x, keep=True)
 
     def backward(self, dy: Array, caches: list[Any]) -> Array:
         with self._one_setup(dy):
@@ -43,15 +41,30 @@ class Sequential(Layer):
 
     def _backward_to(self, first: int, dy: Array, caches: list[Any]) -> Array:
         for i in reversed(range(first, len(self.layers))):
-            dy = _named(i, self.layers[i], self.layers[i].backward, dy, caches[i])
+            if caches[i] is not _POOLED:
+                dy = _named(i, self.layers[i], self.layers[i].backward, dy, caches[i])
         return dy
 
     def _infer(self, x: Array) -> Array:
+        return self._pass(x, keep=False)[0]
+
+    def _pass(self, x: Array, keep: bool) -> tuple[Array, list[Any]]:
         _refuse_raw_pixels(self, x)
+        caches: list[Any] = []
         with self._one_setup(x):
-            for i, layer in enumerate(self.layers):
-                x = _named(i, layer, layer, x)
-        return x
+            while (i := len(caches)) < len(self.layers):
+                layer = self.layers[i]
+                if isinstance(layer, Conv) and (pool := _pool_to_share(self.layers[i : i + 2])):
+                    x, cache = _named(i, layer, layer._convolve, x, keep, pool)
+                    caches += [cache if keep else None] + [_POOLED] * cache.pooled
+                    del cache
+                elif keep:
+                    x, cache = _named(i, layer, checked_forward, layer, x)
+                    caches.append(cache)
+                else:
+                    x = _named(i, layer, layer, x)
+                    caches.append(None)
+        return x, caches
 
     def _one_setup(self, like: Array) -> AbstractContextManager[None]:
         """Set the threads up once a pass, not once a layer. A user's layer runs under the user's own settings."""
@@ -129,6 +142,13 @@ def all_built_in(layer: Layer) -> bool:
         return False
     members = layer.layers if isinstance(layer, Sequential) else vars(layer).values()
     return all(all_built_in(member) for member in members if isinstance(member, Layer))
+
+
+def _pool_to_share(layers: list[Layer]) -> tuple[int, int] | None:
+    """The size of a plain MaxPool after a convolution, which can then pool each piece while it is in the cache."""
+    if len(layers) < 2 or not all(all_built_in(layer) and "forward" not in vars(layer) for layer in layers):
+        return None
+    return layers[1].tiling() if isinstance(layers[1], MaxPool) else None
 
 
 def _refuse_raw_pixels(net: Layer, x: Array) -> None:

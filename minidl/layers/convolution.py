@@ -4,6 +4,7 @@ from ..backend import Array
 from ..ops import convolution
 from ..ops.convolution import ConvCache
 from ..ops.geometry import ConvShape, Size, Window
+from ..ops.pieces import batch_first
 from ..validation import require_images, whole
 from .base import Layer
 from .tensors import Parameter, Shape, initial, operands, upstream
@@ -53,13 +54,13 @@ class Conv(Layer):
         window = Window(self.kernel_size, self.stride, self.padding, self.dilation)
         return ConvShape.of(x_shape, self.weight.value.shape, window, self.groups)
 
-    def _convolve(self, x: Array, keep: bool) -> tuple[Array, ConvCache]:
+    def _convolve(self, x: Array, keep: bool, pool: tuple[int, int] | None = None) -> tuple[Array, ConvCache]:
         x, weight, bias = operands(x, self.weight, self.bias)
         require_images(x)
-        return convolution.forward(x, weight, bias, self.shape_for(x.shape), self.method, keep)
+        return convolution.forward(x, weight, bias, self.shape_for(x.shape), self.method, keep, pool)
 
     def _differentiate(self, dy: Array, cache: ConvCache, need_dx: bool) -> Array:
-        dy = upstream(dy, (cache.shape.samples, *cache.shape.output_shape[:3]), cache.x)
+        dy = upstream(dy, batch_first(cache.output.array).shape, cache.x)
         dx, dweight, dbias = convolution.backward(dy, cache, need_dx)
         self.weight.grad += dweight
         if self.bias:

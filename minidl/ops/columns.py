@@ -1,64 +1,30 @@
 """Convolution as one matrix product: im2col forward, col2im backward."""
 
+import math
+
 from ..backend import Array, array_module
-from .geometry import Axis, ConvShape, Grid, Region
+from .geometry import ConvShape, Region
+from .outputs import Output
 from .pieces import blocks, matmul, piece_bytes
 from .threads import each
+from .windows import fold, unfold
 
 
-def unfold(patch: Array, grid: Grid) -> Array:
-    """im2col as a view: every window of a ``(C, H, W, N)`` patch, indexed ``(C, kh, kw, OH, OW, N)``."""
-    rows, cols = grid
-    channels, height, width, samples = patch.shape
-    channel, row, col, sample = patch.strides
-    return array_module(patch).lib.stride_tricks.as_strided(
-        patch,
-        shape=(channels, rows.kernel, cols.kernel, rows.fit(height), cols.fit(width), samples),
-        strides=(channel, row * rows.dilation, col * cols.dilation, row * rows.stride, col * cols.stride, sample),
-    )
-
-
-def fold(windows: Array, grid: Grid) -> Array:
-    """col2im, the adjoint of ``unfold``: add each element of each window back onto its pixel.
-
-    Folding one axis at a time takes ``kh + kw`` additions of arrays instead of ``kh * kw``.
-    """
-    xp, (rows, cols) = array_module(windows), grid
-    channels, kh, _, oh, ow, samples = windows.shape
-    strips = xp.empty((channels, kh, oh, cols.reach(ow), samples), windows.dtype)
-    _add_taps(windows.transpose(2, 4, 0, 1, 3, 5), strips.transpose(3, 0, 1, 2, 4), cols)
-    if oh == 1 and rows.dilation == 1:  # one row of windows: the strips are the patch's rows already
-        return strips[:, :, 0]
-    patch = xp.empty((channels, rows.reach(oh), cols.reach(ow), samples), windows.dtype)
-    _add_taps(strips.transpose(1, 2, 0, 3, 4), patch.swapaxes(0, 1), rows)
-    return patch
-
-
-def _add_taps(taps: Array, pixels: Array, axis: Axis) -> None:
-    """Fill ``pixels`` with the sum of ``taps`` ``(tap, window, ...)``, each in its place along the first axis."""
-    count = taps.shape[1]
-    pixels[count if axis.stride == 1 else 0 :] = 0
-    pixels[axis.tap(0, count)] = taps[0]
-    for i in range(1, axis.kernel):
-        pixels[axis.tap(i, count)] += taps[i]
-
-
-def forward(x: Array, weight: Array, bias: Array | None, shape: ConvShape) -> Array:
+def forward(x: Array, weight: Array, bias: Array | None, shape: ConvShape, y: Output) -> None:
     """``y = filters @ columns``, one piece of the output at a time."""
     xp = array_module(x)
-    y = xp.empty(shape.output_shape, x.dtype)
     offsets = xp.zeros(len(weight), x.dtype) if bias is None else bias
     filters = xp.concatenate([weight.reshape(len(weight), -1), offsets[:, None]], axis=1)
     filters = filters.reshape(shape.groups, shape.filters, -1)  # (G, F, C*kh*kw + 1)
 
     def work(piece: Region) -> None:
-        matmul(filters[piece[0]], _column_matrix(x, shape, piece), out=_output_matrix(y, shape, piece))
+        columns = _column_matrix(x, shape, piece, y.step[1])
+        y.write(_block(shape, piece), lambda out: matmul(filters[piece[0]], columns, _as_matrix(out, shape)))
 
-    each(x, work, _pieces(x, shape))
-    return y
+    each(x, work, _pieces(x, shape, y.step))
 
 
-def backward(dy: Array, x: Array, weight: Array, shape: ConvShape, need_dx: bool) -> tuple[Array, Array, Array]:
+def backward(dy: Output, x: Array, weight: Array, shape: ConvShape, need_dx: bool) -> tuple[Array, Array, Array]:
     """``(dx, dweight, dbias)``. The columns are made again, since keeping them would cost ``kh * kw`` images."""
     xp = array_module(x)
     filters = weight.reshape(shape.groups, shape.filters, -1)
@@ -66,20 +32,21 @@ def backward(dy: Array, x: Array, weight: Array, shape: ConvShape, need_dx: bool
     dx = xp.zeros(x.shape, x.dtype) if need_dx else None
 
     def work(piece: Region) -> tuple[Array, Array]:
-        doutput = _output_matrix(dy, shape, piece)  # (G, F, windows)
-        dfilter = matmul(doutput, _column_matrix(x, shape, piece).swapaxes(1, 2))
+        doutput = _as_matrix(dy.read(_block(shape, piece)), shape)  # (G, F, windows)
+        dfilter = matmul(doutput, _column_matrix(x, shape, piece, dy.step[1]).swapaxes(1, 2))
         if not need_dx:
             return dfilter, None
         dcolumns = matmul(filters[piece[0]].swapaxes(1, 2), doutput)  # (G, C*kh*kw, windows)
-        region_shape = [run.stop - run.start for run in piece[1:]]
-        return dfilter, fold(dcolumns.reshape(-1, *weight.shape[2:], *region_shape), shape.grid)
+        height, width, samples = (run.stop - run.start for run in piece[1:])
+        dealt = dcolumns.reshape(-1, height, dy.step[1], width // dy.step[1], samples)
+        return dfilter, fold(dealt.swapaxes(2, 3).reshape(-1, *weight.shape[2:], height, width, samples), shape.grid)
 
     def collect(piece: Region, result: tuple[Array, Array]) -> None:
         dfilters[piece[0]] += result[0]
         if dx is not None:
             shape.grid.add_patch(dx[shape.channels_of(piece[0])], piece[1:], result[1])
 
-    each(x, work, _pieces(x, shape), collect)
+    each(x, work, _pieces(x, shape, dy.step), collect)
     return dx, dfilters[:, :, :-1].reshape(weight.shape), dfilters[:, :, -1].reshape(-1)
 
 
@@ -89,24 +56,31 @@ def windows_per_piece(shape: ConvShape, numbers: int) -> int:
     return max(fit, min(512, 8 * fit), 1)
 
 
-def _pieces(x: Array, shape: ConvShape) -> list[Region]:
-    """Runs of groups, output rows, output columns and samples."""
-    most = windows_per_piece(shape, piece_bytes(x) // x.itemsize)
-    return blocks((shape.groups, *shape.output_shape[1:]), most)
+def _pieces(x: Array, shape: ConvShape, step: tuple[int, int]) -> list[Region]:
+    """Runs of groups, output rows, output columns and samples, with rows and columns in multiples of ``step``."""
+    (height, width), (down, across) = shape.grid.output_size, step
+    most = windows_per_piece(shape, piece_bytes(x) // x.itemsize) // (down * across)
+    return [
+        (groups, slice(rows.start * down, rows.stop * down), slice(cols.start * across, cols.stop * across), samples)
+        for groups, rows, cols, samples in blocks((shape.groups, height // down, width // across, shape.samples), most)
+    ]
 
 
-def _column_matrix(x: Array, shape: ConvShape, piece: Region) -> Array:
+def _column_matrix(x: Array, shape: ConvShape, piece: Region, piles: int) -> Array:
     """``(G, C*kh*kw + 1, windows)``. The last row is ones, so the bias is one more weight and needs no pass."""
     windows = unfold(shape.grid.read_patch(x[shape.channels_of(piece[0])], piece[1:]), shape.grid)
-    groups = len(windows) // shape.channels
-    columns = array_module(x).empty((groups, shape.window_size + 1, *windows.shape[3:]), x.dtype)
-    by_group = (groups, shape.channels, *windows.shape[1:])
-    columns[:, :-1].reshape(by_group)[...] = windows.reshape(by_group)
+    groups, (_, kh, kw, height, _, samples) = len(windows) // shape.channels, windows.shape
+    dealt = windows.reshape(groups, shape.channels, kh, kw, height, -1, piles, samples).swapaxes(5, 6)
+    columns = array_module(x).empty((groups, shape.window_size + 1, math.prod(dealt.shape[4:])), x.dtype)
+    columns[:, :-1].reshape(dealt.shape)[...] = dealt
     columns[:, -1] = 1
-    return columns.reshape(groups, shape.window_size + 1, -1)
+    return columns
 
 
-def _output_matrix(y: Array, shape: ConvShape, piece: Region) -> Array:
-    """``(G, F, windows)``: a view if ``y`` is contiguous, because pieces are."""
-    block = y[shape.filters_of(piece[0]), *piece[1:]]
+def _block(shape: ConvShape, piece: Region) -> Region:
+    return shape.filters_of(piece[0]), *piece[1:]
+
+
+def _as_matrix(block: Array, shape: ConvShape) -> Array:
+    """``(G, F, windows)``. For a block of a contiguous output it is a view, because pieces are contiguous."""
     return block.reshape(len(block) // shape.filters, shape.filters, -1)

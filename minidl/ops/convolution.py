@@ -8,10 +8,13 @@ import numpy as np
 from ..backend import Array, array_module, device_of, on_gpu
 from ..validation import numeric, require_images, whole
 from . import columns, cost, loops
-from .fourier import FourierConv
+from .fourier import FourierConv, Plan
 from .geometry import ConvShape, Size, Window
+from .outputs import Output, PooledOutput
 from .pieces import batch_first, batch_last, piece_bytes
 from .threads import sharing_cores
+from .transforms import MatrixDFT
+from .windows import fold, unfold
 
 
 class ConvCache(NamedTuple):
@@ -19,34 +22,59 @@ class ConvCache(NamedTuple):
     weight: Array
     shape: ConvShape
     fourier: FourierConv | None  # None if the method was im2col
+    output: Output
+
+    @property
+    def pooled(self) -> bool:
+        return isinstance(self.output, PooledOutput)
 
 
 def forward(
-    x: Array, weight: Array, bias: Array | None, shape: ConvShape, method: str, keep: bool
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    shape: ConvShape,
+    method: str,
+    keep: bool,
+    pool: tuple[int, int] | None = None,
 ) -> tuple[Array, ConvCache]:
-    """Convolve arrays of one float type, by ``"im2col"``, ``"fft"`` or ``"auto"``."""
+    """Convolve arrays of one float type, by ``"im2col"``, ``"fft"`` or ``"auto"``.
+
+    Given a ``pool`` size, it max-pools as it goes where that pays; ``cache.pooled`` tells.
+    """
     x = batch_last(x)
     if x.nbytes <= piece_bytes(x):  # a small batch is put in order once; a large one, piece by piece
         x = array_module(x).ascontiguousarray(x)
-    if shape.samples == 0:
-        method = "im2col"
-    elif method == "auto":
-        method = cost.choose_method(shape, on_gpu(x))
-    if method == "im2col":
-        return batch_first(columns.forward(x, weight, bias, shape)), ConvCache(x, weight, shape, None)
+    plan = cost.choose(shape, method, on_gpu(x))
     with sharing_cores(x):
-        fourier = FourierConv(x, weight, shape, cost.choose_plan(shape, on_gpu(x)), keep)
-        return batch_first(fourier.forward(bias)), ConvCache(x, weight, shape, fourier)
+        fourier = FourierConv(x, weight, shape, plan, keep) if plan else None
+        if pool and _pools_well(shape, plan, pool):
+            y: Output = PooledOutput.empty(shape.output_shape, x, pool, keep)
+        else:
+            y = Output(array_module(x).empty(shape.output_shape, x.dtype))
+        if fourier:
+            fourier.forward(bias, y)
+        else:
+            columns.forward(x, weight, bias, shape, y)
+    return batch_first(y.array), ConvCache(x, weight, shape, fourier, y)
+
+
+def _pools_well(shape: ConvShape, plan: Plan | None, pool: tuple[int, int]) -> bool:
+    """Windows must not straddle pieces, and ordering the output for them must be cheap."""
+    regions = plan.tiles(shape) if plan else [shape.grid.everything(shape.samples)]
+    even = all(run.stop % size == 0 for region in regions for run, size in zip(region, pool))
+    return even and (plan.kind is MatrixDFT if plan else shape.window_size <= 2 * shape.filters)
 
 
 def backward(dy: Array, cache: ConvCache, need_dx: bool) -> tuple[Array, Array, Array]:
     """``(dx, dweight, dbias)``, by the method that ``forward`` took."""
-    x, weight, shape, fourier = cache
-    if fourier is None:
-        dx, dweight, dbias = columns.backward(batch_last(dy), x, weight, shape, need_dx)
-    else:
-        with sharing_cores(x):
-            dx, dweight, dbias = fourier.backward(batch_last(dy), need_dx)
+    x, weight, shape, fourier, y = cache
+    gradient = y.gradient(batch_last(dy))
+    with sharing_cores(x):
+        if fourier:
+            dx, dweight, dbias = fourier.backward(gradient, need_dx)
+        else:
+            dx, dweight, dbias = columns.backward(gradient, x, weight, shape, need_dx)
     return batch_first(dx) if need_dx else None, dweight, dbias
 
 
@@ -100,7 +128,7 @@ def im2col(x: Array, kernel_size: Size, *, stride: Size = 1, padding: Size | str
     x = numeric(x)
     require_images(x)
     grid = Window(kernel_size, stride, padding, dilation).over(*x.shape[2:])
-    windows = columns.unfold(grid.read_patch(batch_last(x), grid.everything(len(x))), grid)
+    windows = unfold(grid.read_patch(batch_last(x), grid.everything(len(x))), grid)
     return windows.transpose(5, 3, 4, 0, 1, 2).copy().reshape(-1, math.prod(windows.shape[:3]))
 
 
@@ -125,7 +153,7 @@ def col2im(
         raise ValueError(f"expected cols of shape {expected} for images of shape {tuple(x_shape)}, got {cols.shape}")
     windows = cols.reshape(samples, *grid.output_size, channels, *window.kernel).transpose(3, 4, 5, 1, 2, 0)
     x = array_module(cols).zeros((channels, height, width, samples), cols.dtype)
-    grid.add_patch(x, grid.everything(samples), columns.fold(windows, grid))
+    grid.add_patch(x, grid.everything(samples), fold(windows, grid))
     return batch_first(x)
 
 

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from ..backend import Array, array_module, fft_module, on_gpu
-from .columns import unfold
 from .cost import fast_length
 from .geometry import Window
 from .pieces import piece_bytes, runs
 from .threads import each
+from .windows import unfold
 
 
 class TemplateScorer:

@@ -40,6 +40,13 @@ TILE_BYTES = {False: 1 << 24, True: 1 << 30}  # the half spectra of one tile, on
 LONGEST_MATRIX_DFT = 96
 
 
+def choose(shape: ConvShape, method: str, gpu: bool) -> Plan | None:
+    """The Fourier plan for a method, or ``None`` for im2col."""
+    if method == "auto" and shape.samples:
+        method = choose_method(shape, gpu)
+    return choose_plan(shape, gpu) if method == "fft" and shape.samples else None
+
+
 @functools.lru_cache(maxsize=1024)
 def choose_method(shape: ConvShape, gpu: bool) -> str:
     """``"im2col"`` or ``"fft"``."""

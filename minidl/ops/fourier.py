@@ -13,9 +13,10 @@ from typing import NamedTuple, TypeAlias
 
 from ..backend import Array, array_module
 from .geometry import ConvShape, Region
+from .outputs import Output
 from .pieces import in_runs, matmul, piece_bytes, runs
 from .threads import each
-from .transforms import ACROSS, DOWN, Transform, complex_type
+from .transforms import ACROSS, DOWN, Transform
 
 KEPT_BYTES = 1 << 25  # the most spectra to hold for later tiles or for backward; beyond it they are made again
 
@@ -29,9 +30,13 @@ class Plan(NamedTuple):
     size: Pair
     samples: int
 
-    def transforms(self, start: Pair = (0, 0), spacing: Pair = (1, 1), conjugate: bool = False) -> list[Transform]:
-        """Down, then across."""
-        return [self.kind(*options, conjugate) for options in zip((DOWN, ACROSS), self.size, start, spacing)]
+    def transforms(
+        self, start: Pair = (0, 0), spacing: Pair = (1, 1), conjugate: bool = False, piles: int = 1
+    ) -> tuple[Transform, Transform]:
+        return (
+            self.kind(DOWN, self.size[0], start[0], spacing[0], conjugate),
+            self.kind(ACROSS, self.size[1], start[1], spacing[1], conjugate, piles),
+        )
 
     def tiles(self, shape: ConvShape) -> list[Region]:
         """The output's rows, columns and samples that each tile yields."""
@@ -72,40 +77,43 @@ class FourierConv:
     def _fits(self, spectra: int) -> bool:
         return spectra * self.bands[-1].stop * self.plan.size[1] * self.half_kernel.itemsize <= KEPT_BYTES
 
-    def forward(self, bias: Array | None) -> Array:
-        x, y = self.x, array_module(self.x).empty(self.shape.output_shape, self.x.dtype)
-        output_down, output_across = self.plan.transforms(spacing=self.stride)
+    def forward(self, bias: Array | None, y: Output) -> None:
+        x, filters = self.x, len(y.array)
+        output_down, output_across = self.plan.transforms(spacing=self.stride, piles=y.step[1])
 
         def one_tile(index: int) -> None:
-            input_band, pixels = self._input(index), y[:, *self.tiles[index]]
-            half_output = self._empty_half(pixels)
+            input_band, tile = self._input(index), self.tiles[index]
+            half_y = self._empty_half(filters, tile)
 
             def one_band(band: slice) -> None:
                 mixed = self._mix(self._kernel(band), input_band(band))  # (F, band, V, N)
                 if bias is not None and band.start == 0:
                     mixed[:, 0, 0] += bias[:, None]  # a constant lives at frequency zero
-                output_across.inverse(mixed, pixels.shape[2], half_output[:, band])
+                output_across.inverse(mixed, half_y.shape[2], half_y[:, band])
+
+            def some_filters(run: slice) -> None:
+                y.write((run, *tile), lambda out: output_down.inverse(half_y[run], out.shape[1], out))
 
             each(x, one_band, self.bands)
-            _to_pixels(output_down, half_output, pixels)
+            _by_channel(half_y, some_filters)
 
         each(x, one_tile, range(len(self.tiles)), divisible=len(self.bands) > 1)
-        return y
 
-    def backward(self, dy: Array, need_dx: bool) -> tuple[Array, Array, Array]:
+    def backward(self, dy: Output, need_dx: bool) -> tuple[Array, Array, Array]:
         """``(dx, dweight, dbias)``."""
         x, xp, (rows, cols) = self.x, array_module(self.x), self.shape.grid
         dx: Array = xp.zeros(x.shape, x.dtype) if need_dx else None
         dtaps = xp.zeros((1, rows.kernel, *self.half_kernel.shape[2:]), x.dtype)
-        dbias = xp.zeros(len(dy), x.dtype)
-        dy_down, dy_across = self.plan.transforms(spacing=self.stride, conjugate=True)
+        dbias = xp.zeros(len(dy.array), x.dtype)
+        dy_down, dy_across = self.plan.transforms(spacing=self.stride, conjugate=True, piles=dy.step[1])
         dw_down, dw_across = self.plan.transforms(spacing=self.dilation)
 
         def one_tile(index: int) -> tuple[Array, Array, Array]:
             input_band, (source, start) = self._input(index), self._source(index)
             dx_down, dx_across = self.plan.transforms(start, conjugate=True)
-            half_dy = self._to_half(dy_down, dy[:, *self.tiles[index]])
-            half_dx, half_dw = self._empty_half(x[source]), xp.empty_like(self.half_kernel)
+            half_dy = self._empty_half(len(dbias), self.tiles[index])
+            _by_channel(half_dy, lambda run: dy_down.transform(dy.read((run, *self.tiles[index])), half_dy[run]))
+            half_dx, half_dw = self._empty_half(len(x), source[1:]), xp.empty_like(self.half_kernel)
 
             def one_band(band: slice) -> None:
                 dmixed = self._matrices(dy_across.transform(half_dy[:, band]))
@@ -116,10 +124,10 @@ class FourierConv:
                     dx_across.inverse(dspectrum, half_dx.shape[2], half_dx[:, band])
 
             each(x, one_band, self.bands)
-            dpatch = None
+            dpatch: Array = None
             if need_dx:
                 dpatch = dx[source] if len(self.tiles) == 1 else xp.empty(x[source].shape, x.dtype)
-                _to_pixels(dx_down, half_dx, dpatch)
+                _by_channel(half_dx, lambda run: dx_down.inverse(half_dx[run], dpatch.shape[1], dpatch[run]))
             column_sums = half_dy[:, 0].real
             return dpatch, dw_down.inverse(half_dw, rows.kernel), column_sums.sum(axis=(1, 2))
 
@@ -131,7 +139,7 @@ class FourierConv:
             xp.add(dbias, result[2], out=dbias)
 
         each(x, one_tile, range(len(self.tiles)), collect, divisible=len(self.bands) > 1)
-        dweight = dtaps.reshape(rows.kernel, cols.kernel, len(dy), -1).transpose(2, 3, 0, 1)
+        dweight = dtaps.reshape(rows.kernel, cols.kernel, len(dy.array), -1).transpose(2, 3, 0, 1)
         return dx, dweight / math.prod(self.plan.size), dbias
 
     def _source(self, index: int) -> tuple[Region, Pair]:
@@ -145,7 +153,11 @@ class FourierConv:
             return lambda band: self.inputs[index, band.start]
         source, start = self._source(index)
         down, across = self.plan.transforms(start)
-        half = self._to_half(down, self.x[source])
+        pixels, half = self.x[source], self._empty_half(len(self.x), source[1:])
+        if len(pixels) == 1:  # nothing to share out, so no need to copy into place
+            half = down.transform(pixels)
+        else:
+            _by_channel(half, lambda run: down.transform(pixels[run], half[run]))
 
         def input_band(band: slice) -> Array:
             spectrum = self._matrices(across.transform(half[:, band]))
@@ -161,17 +173,10 @@ class FourierConv:
         spectrum = spectrum.reshape(*spectrum.shape[1:3], self.shape.groups, self.shape.filters, self.shape.channels)
         return self.kernels.setdefault(band.start, spectrum) if self.keeps_kernels else spectrum
 
-    def _empty_half(self, pixels: Array) -> Array:
-        channels, _, width, samples = pixels.shape
-        return array_module(pixels).empty((channels, self.bands[-1].stop, width, samples), complex_type(pixels))
-
-    def _to_half(self, down: Transform, pixels: Array) -> Array:
-        """``(C, H, W, N)`` to ``(C, U, W, N)``."""
-        if len(pixels) == 1:
-            return down.transform(pixels)
-        half = self._empty_half(pixels)
-        in_runs(half, lambda run: down.transform(pixels[run], half[run]), len(half), 3 * half.nbytes)
-        return half
+    def _empty_half(self, channels: int, region: Region) -> Array:
+        """``(C, U, W, N)``."""
+        _, width, samples = (run.stop - run.start for run in region)
+        return array_module(self.x).empty((channels, self.bands[-1].stop, width, samples), self.half_kernel.dtype)
 
     def _matrices(self, spectrum: Array) -> Array:
         """View ``(G*C, band, V, N)`` as a matrix for each frequency and group: ``(band, V, G, C, N)``."""
@@ -185,5 +190,5 @@ class FourierConv:
         return spectrum
 
 
-def _to_pixels(down: Transform, half: Array, out: Array) -> None:
-    in_runs(half, lambda run: down.inverse(half[run], out.shape[1], out[run]), len(half), 3 * half.nbytes)
+def _by_channel(half: Array, work: Callable[[slice], object]) -> None:
+    in_runs(half, work, len(half), 3 * half.nbytes)

@@ -4,9 +4,9 @@ import math
 from typing import TypeAlias
 
 from ..backend import Array, array_module
-from .columns import fold, unfold
 from .geometry import Axis, Grid
 from .pieces import in_runs
+from .windows import fold, unfold
 
 # For each tap after the first, where it beat all the taps before it: along rows, then down columns.
 Wins: TypeAlias = tuple[Array, Array]
@@ -24,11 +24,11 @@ def max_forward(x: Array, grid: Grid, keep: bool) -> tuple[Array, Wins]:
     def work(run: slice) -> None:
         patch = grid.read_patch(x[run], grid.everything(samples), fill=-math.inf)
         if not keep:  # with no ties to settle, the axis with long runs can take the larger half of the work
-            _running_max(_taps(_running_max(_taps(patch, rows, 1), down[:, run]), cols, 2), across[:, run], y[run])
+            running_max(_taps(running_max(_taps(patch, rows, 1), down[:, run]), cols, 2), across[:, run], y[run])
             return
         # The taps along a row come in short runs, which are quicker to copy once than to compare twice.
-        strips = _running_max([xp.ascontiguousarray(tap) for tap in _taps(patch, cols, 2)], across[:, run])
-        _running_max(_taps(strips, rows, 1), down[:, run], y[run])
+        strips = running_max([xp.ascontiguousarray(tap) for tap in _taps(patch, cols, 2)], across[:, run])
+        running_max(_taps(strips, rows, 1), down[:, run], y[run])
 
     in_runs(x, work, channels, x.nbytes)
     return y, (across, down)
@@ -42,8 +42,8 @@ def max_backward(dy: Array, wins: Wins, grid: Grid) -> Array:
 
     def work(run: slice) -> None:
         dstrips = xp.empty((run.stop - run.start, height, cols.outputs, samples), dy.dtype)
-        _route(dy[run], down[:, run], dstrips, rows, 1)
-        _route(dstrips, across[:, run], dx[run, :height], cols, 2)
+        _route_along(dy[run], down[:, run], dstrips, rows, 1)
+        _route_along(dstrips, across[:, run], dx[run, :height], cols, 2)
 
     in_runs(dy, work, channels, dx.nbytes)
     if height < rows.padded:
@@ -55,7 +55,7 @@ def _taps(x: Array, axis: Axis, dimension: int) -> list[Array]:
     return [x[(slice(None),) * dimension + (axis.tap(i, axis.outputs),)] for i in range(axis.kernel)]
 
 
-def _running_max(taps: list[Array], wins: Array, out: Array = None) -> Array:
+def running_max(taps: list[Array], wins: Array, out: Array = None) -> Array:
     """The greatest of ``taps``. Fills ``wins`` unless it is empty."""
     xp, best = array_module(wins), taps[0]
     for i, tap in enumerate(taps[1:]):
@@ -67,19 +67,25 @@ def _running_max(taps: list[Array], wins: Array, out: Array = None) -> Array:
     return best
 
 
-def _route(dy: Array, wins: Array, out: Array, axis: Axis, dimension: int) -> None:
-    """Give each gradient to the last tap that won, or to the first tap if none did."""
-    xp, taps = array_module(dy), _taps(out, axis, dimension)
-    alone = axis.stride == axis.kernel > 1 and out.shape[dimension] == axis.reach(axis.outputs)  # one window a pixel
-    if not alone:
-        out[...] = 0
-    for i in range(axis.kernel - 1, 0, -1):
-        share = xp.multiply(dy, wins[i - 1], out=taps[i] if alone else None)
-        dy = xp.subtract(dy, share, out=taps[0] if alone else None)
-        if not alone:
-            taps[i] += share
-    if not alone:
-        taps[0] += dy
+def route(dy: Array, wins: Array, out: list[Array]) -> None:
+    """The gradient of ``running_max``: ``dy`` goes to the last tap that won, or to the first tap if none did."""
+    xp = array_module(dy)
+    for tap, won in reversed(list(zip(out[1:], wins))):
+        xp.multiply(dy, won, out=tap)
+        dy = xp.subtract(dy, tap, out=out[0])
+    if len(out) == 1:
+        out[0][...] = dy
+
+
+def _route_along(dy: Array, wins: Array, out: Array, axis: Axis, dimension: int) -> None:
+    taps = _taps(out, axis, dimension)
+    if axis.stride == axis.kernel and out.shape[dimension] % axis.kernel == 0:  # each pixel is in just one window
+        return route(dy, wins, taps)
+    shares = list(array_module(dy).empty((axis.kernel, *dy.shape), dy.dtype))
+    route(dy, wins, shares)
+    out[...] = 0
+    for tap, share in zip(taps, shares):
+        tap += share
 
 
 def average_forward(x: Array, grid: Grid) -> Array:

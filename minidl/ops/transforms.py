@@ -28,6 +28,7 @@ class Transform:
     start: int = 0
     spacing: int = 1
     conjugate: bool = False
+    piles: int = 1  # MatrixDFT can take and give the pixels in the order of an Output
 
     def transform(self, pixels: Array, out: Array = None) -> Array:
         raise NotImplementedError
@@ -65,7 +66,9 @@ class FFT(Transform):
         return _into(out, self._pixels_in(points, pixels))
 
     def _pixels_in(self, points: Array, count: int) -> Array:
-        return points[(slice(None),) * self.axis + (slice(self.start, self.start + count * self.spacing, self.spacing),)]
+        return points[
+            (slice(None),) * self.axis + (slice(self.start, self.start + count * self.spacing, self.spacing),)
+        ]
 
 
 class MatrixDFT(Transform):
@@ -98,7 +101,7 @@ def _dft_matrix(transform: Transform, pixels: int, inverse: bool, dtype: Any, de
     """``exp(-2πi * frequency * position / size)``. For ``DOWN``, its real rows on top of its imaginary rows."""
     size = transform.size
     frequencies = np.arange(size // 2 + 1 if transform.axis == DOWN else size)[:, None]
-    positions = transform.start + transform.spacing * np.arange(pixels)
+    positions = transform.start + transform.spacing * np.arange(pixels).reshape(-1, transform.piles).T.ravel()
     sign = 1 if transform.conjugate else -1
     matrix = np.exp(sign * 2j * np.pi / size * (frequencies * positions % size))
     if transform.axis == DOWN:

@@ -14,7 +14,7 @@ from ..ops.threads import each
 from ..validation import whole
 from .metrics import Loss, Meter, Score
 
-BATCH_SIZE = 128
+BATCH_SIZE = 256
 
 
 def predict(net: Layer, x: Array, *, batch_size: int = BATCH_SIZE) -> Array:

@@ -1,0 +1,63 @@
+"""Where a convolution's pieces go. Pooling each while it is in the cache spares the net its largest array."""
+
+from collections.abc import Callable
+
+from ..backend import Array, array_module
+from .geometry import Region
+from .pooling import route, running_max
+
+
+class Output:
+    """``y`` or ``dy``, ``(F, H, W, N)``, written or read a block at a time.
+
+    A block's rows and columns come in multiples of ``step``, and its columns are dealt into ``step[1]`` piles: with
+    two, the even columns and then the odd ones. That costs a convolution little, and gives pooling long runs.
+    """
+
+    step = (1, 1)
+
+    def __init__(self, array: Array):
+        self.array = array
+
+    def write(self, block: Region, fill: Callable[[Array], object]) -> None:
+        fill(self.array[block])
+
+    def read(self, block: Region) -> Array:
+        return self.array[block]
+
+    def gradient(self, dy: Array) -> "Output":
+        return Output(dy)
+
+
+class PooledOutput(Output):
+    """Takes and gives whole blocks, but holds only the maximum of each ``step``-sized window, and which tap won."""
+
+    def __init__(self, array: Array, step: tuple[int, int], wins: Array):
+        self.array, self.step, self.wins = array, step, wins
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...], like: Array, step: tuple[int, int], keep: bool) -> "PooledOutput":
+        xp, (filters, height, width, samples) = array_module(like), shape
+        y = xp.empty((filters, height // step[0], width // step[1], samples), like.dtype)
+        return cls(y, step, xp.empty(((step[0] * step[1] - 1) * keep, *y.shape), bool))
+
+    def write(self, block: Region, fill: Callable[[Array], object]) -> None:
+        pooled, pixels, taps = self._scratch(block)
+        fill(pixels)
+        running_max(taps, self.wins[:, *pooled], self.array[pooled])
+
+    def read(self, block: Region) -> Array:
+        pooled, pixels, taps = self._scratch(block)
+        route(self.array[pooled], self.wins[:, *pooled], taps)
+        return pixels
+
+    def gradient(self, dy: Array) -> "Output":
+        return PooledOutput(dy, self.step, self.wins)
+
+    def _scratch(self, block: Region) -> tuple[Region, Array, list[Array]]:
+        """Where a block lies once pooled, room for its pixels, and a view of them for each tap in row-major order."""
+        (filters, rows, cols, samples), (down, across) = block, self.step
+        rows, cols = slice(rows.start // down, rows.stop // down), slice(cols.start // across, cols.stop // across)
+        pixels = array_module(self.array).empty([run.stop - run.start for run in block], self.array.dtype)
+        windows = pixels.reshape(len(pixels), -1, down * across, cols.stop - cols.start, pixels.shape[3])
+        return (filters, rows, cols, samples), pixels, [windows[:, :, tap] for tap in range(down * across)]
