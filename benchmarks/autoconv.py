@@ -28,6 +28,8 @@ def random_shapes(seed):
         size = int(pick([8, 12, 14, 20, 28, 32, 56, 64, 100, 128, 256, 512, 1024]))
         kernel, stride = int(pick([1, 3, 3, 3, 5, 5, 7, 9, 11, 15, 21, 31, 51])), int(pick([1, 1, 1, 1, 2, 3]))
         groups, padding = int(pick([1, 1, 1, 1, 4, channels])), int(pick([0, kernel // 2]))
+        if pick(12) == 0:  # one large grey image, as in filtering
+            samples, channels, filters, groups, size = 1, 1, 1, 1, int(pick([256, 400, 512, 700, 1024]))
         filters = channels if groups == channels else filters
         if channels % groups or filters % groups or kernel > size:
             continue
@@ -68,11 +70,11 @@ def measure(shape, plans, rounds):
 
 
 def sample_plans(shape, random):
-    """For each transform, the plan that the model likes best and one that it likes less."""
+    """For each transform, the plan that the model likes best and two that it likes less."""
     ranked = sorted((cost.estimate(shape, plan, False), plan.size, id(plan), plan) for plan in cost.plans(shape, False))
     for kind in {plan.kind: None for *_, plan in ranked}:
-        near = [plan for guess, *_, plan in ranked if plan.kind is kind and guess < min(4 * ranked[0][0], 1e9)]
-        yield from dict.fromkeys([near[0], near[random.integers(len(near))]] if near else [])
+        near = [plan for guess, *_, plan in ranked if plan.kind is kind and guess < min(2.5 * ranked[0][0], 4e8)]
+        yield from dict.fromkeys([near[0], *(near[i] for i in random.integers(len(near), size=2))] if near else [])
 
 
 def timings(count):

@@ -1,5 +1,6 @@
 """Networks to time, and the same work in minidl and in PyTorch. Only PyTorch's contenders import PyTorch."""
 
+import itertools
 import sys
 from pathlib import Path
 
@@ -107,7 +108,7 @@ def torch_twin(net):
         def forward(self, x):
             return self.body(x) + x
 
-    flat = {id(after) for before, after in zip(net, net[1:]) if isinstance(before, dl.Affine)}
+    flat = {id(after) for before, after in itertools.pairwise(net) if isinstance(before, dl.Affine)}
 
     def twin(layer):
         match layer:

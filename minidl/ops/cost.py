@@ -18,16 +18,16 @@ from .transforms import FFT, MatrixDFT, Transform
 # Nanoseconds for one of each thing, forward and backward together.
 CPU_WEIGHTS: dict[str, dict[str, float]] = {
     "im2col": {
-        "copy": 1.35, "strided": 10.6, "input": 1.44, "output": 1.16, "weight": 2.12, "multiply": 0.0524,
-        "call": 360000, "fold": 2280,
+        "copy": 1.13, "strided": 3.78, "short": 15.8, "group": 106, "input": 1.12, "output": 1.31, "weight": 2.58,
+        "multiply": 0.0432, "call": 434000, "fold": 1670,
     },
     "MatrixDFT": {
-        "transform": 0.0512, "kernel": 0.116, "spectrum": 5.24, "output": 2.53, "reread": 2.24, "multiply": 0.102,
-        "line": 699, "product": 63.4, "call": 95400, "tile": 381000, "taps": 20.9,
+        "transform": 0.0384, "kernel": 0.0665, "spectrum": 3.78, "output": 1.74, "reread": 2.45, "multiply": 0.113,
+        "line": 428, "product": 28.4, "short": 18.4, "spill": 0.248, "call": 129000, "tile": 380000, "taps": 10.3,
     },
     "FFT": {
-        "transform": 0.311, "kernel": 0.982, "spectrum": 9.54, "output": 2.24, "reread": 1.98, "multiply": 0.13,
-        "line": 202, "product": 18.6, "call": 78500, "tile": 562000, "band": 80400, "taps": 28.6,
+        "kernel": 0.67, "spectrum": 8.78, "output": 0.902, "reread": 3.08, "multiply": 0.104, "line": 210,
+        "product": 8.14, "short": 9.76, "spill": 0.707, "call": 173000, "tile": 464000, "band": 118000, "taps": 9.57,
     },
 }  # fmt: skip
 # Estimated from 10 microseconds a launch, 1 TB/s and 10 TFLOPS. They have not been fitted on a GPU.
@@ -37,6 +37,7 @@ GPU_WEIGHTS: dict[str, dict[str, float]] = {
     "FFT": {"tile": 4e5, "band": 3e5, "transform": 2e-3, "spectrum": 0.15, "reread": 0.1, "multiply": 4e-3},
 }
 TILE_BYTES = {False: 1 << 24, True: 1 << 30}  # the half spectra of one tile, on a CPU and on a GPU
+CPU_TILE_PIXELS = 170_000  # one channel of a larger tile leaves the cache; only a large kernel is worth that
 LONGEST_MATRIX_DFT = 96
 
 
@@ -73,6 +74,8 @@ def im2col_counts(shape: ConvShape, gpu: bool) -> dict[str, float]:
     work = {
         "copy": windows * shape.window_size,
         "strided": windows * shape.window_size / max(run, 4),
+        "short": windows * shape.window_size / run * (1 < shape.samples < 8),
+        "group": shape.groups * (shape.groups > 1),
         "input": shape.groups * shape.channels * rows.padded * cols.padded * shape.samples,
         "output": windows * shape.filters,
         "weight": max(pieces, shape.groups) * shape.window_size * shape.filters,
@@ -105,9 +108,10 @@ def fourier_counts(shape: ConvShape, plan: Plan, gpu: bool) -> dict[str, float]:
         "multiply": positions * samples * pairs * frequencies,
         "line": tiles * maps * down * (plan.samples > 1),
         "product": tiles * groups * frequencies * (channels * filters * plan.samples > 1),
+        "short": spectra * frequencies / plan.samples * (1 < plan.samples < 8),
         "spill": spectra * frequencies * math.log2(1 + 8 * frequencies * maps * plan.samples / _piece_bytes(gpu)),
     }
-    return _on_cores(work, tiles * bands, gpu) | {
+    return _on_cores(work, tiles * (bands if maps > 2 else 1), gpu) | {
         "call": 1,
         "tile": tiles,
         "band": tiles * bands,
@@ -116,20 +120,23 @@ def fourier_counts(shape: ConvShape, plan: Plan, gpu: bool) -> dict[str, float]:
 
 
 def _on_cores(work: dict[str, float], pieces: int, gpu: bool) -> dict[str, float]:
-    """Work that comes in a single piece runs on a single core."""
-    return {name: count * (1.6 if pieces == 1 and not gpu else 1) for name, count in work.items()}
+    """An odd piece out runs while the other core waits."""
+    return {name: count * (1 if gpu else 1 + 0.6 * (pieces % 2) / pieces) for name, count in work.items()}
 
 
 def plans(shape: ConvShape, gpu: bool) -> Iterator[Plan]:
     """Every plan whose tile fits in memory. The smallest tile counts even if it does not."""
+    rows, cols = shape.grid
     kinds: list[type[Transform]] = [MatrixDFT, FFT]
     for kind in kinds:
         heights, widths = (_tile_sizes(axis, kind) for axis in shape.grid)
         for height, width in itertools.product(heights, widths):
+            smallest = heights[0], widths[0]
             column_bytes = 8 * (height // 2 + 1) * shape.groups
             samples = TILE_BYTES[gpu] // (column_bytes * width * (shape.channels + shape.filters))
-            kernel_bytes = column_bytes * shape.grid.cols.kernel * shape.channels * shape.filters
-            if (samples and kernel_bytes <= 2 * TILE_BYTES[gpu]) or (height, width) == (heights[0], widths[0]):
+            kernel_bytes = column_bytes * cols.kernel * shape.channels * shape.filters
+            cached = gpu or height * width <= max(CPU_TILE_PIXELS, 16 * rows.span * cols.span)
+            if (samples and cached and kernel_bytes <= 2 * TILE_BYTES[gpu]) or (height, width) == smallest:
                 yield Plan(kind, (height, width), max(min(samples, shape.samples), 1))
 
 

@@ -65,6 +65,7 @@ class FourierConv:
         self.stride, self.dilation = (rows.stride, cols.stride), (rows.dilation, cols.dilation)
         self.tiles = plan.tiles(shape)
         self.bands = plan.bands(shape, piece_bytes(x) // (2 * x.itemsize))
+        self.divisible = len(self.bands) > 1 and len(x) + len(weight) > 2  # can threads share one tile?
         self.inputs: dict[tuple[int, int], Array] = {}  # by tile, and by a band's first row
         self.kernels: dict[int, Array] = {}
         # The filters are one image whose "samples" are the pairs of filter and channel: (1, kh, kw, F*C).
@@ -79,6 +80,8 @@ class FourierConv:
 
     def forward(self, bias: Array | None, y: Output) -> None:
         x, filters = self.x, len(y.array)
+        if self.keeps_kernels and len(self.tiles) > 1:
+            each(x, self._kernel, self.bands)
         output_down, output_across = self.plan.transforms(spacing=self.stride, piles=y.step[1])
 
         def one_tile(index: int) -> None:
@@ -86,10 +89,14 @@ class FourierConv:
             half_y = self._empty_half(filters, tile)
 
             def one_band(band: slice) -> None:
+                nonlocal half_y
                 mixed = self._mix(self._kernel(band), input_band(band))  # (F, band, V, N)
                 if bias is not None and band.start == 0:
                     mixed[:, 0, 0] += bias[:, None]  # a constant lives at frequency zero
-                output_across.inverse(mixed, half_y.shape[2], half_y[:, band])
+                if len(self.bands) == 1:  # nothing to put together, so no need to copy into place
+                    half_y = output_across.inverse(mixed, half_y.shape[2])
+                else:
+                    output_across.inverse(mixed, half_y.shape[2], half_y[:, band])
 
             def some_filters(run: slice) -> None:
                 y.write((run, *tile), lambda out: output_down.inverse(half_y[run], out.shape[1], out))
@@ -97,7 +104,7 @@ class FourierConv:
             each(x, one_band, self.bands)
             _by_channel(half_y, some_filters)
 
-        each(x, one_tile, range(len(self.tiles)), divisible=len(self.bands) > 1)
+        each(x, one_tile, range(len(self.tiles)), divisible=self.divisible)
 
     def backward(self, dy: Output, need_dx: bool) -> tuple[Array, Array, Array]:
         """``(dx, dweight, dbias)``."""
@@ -138,7 +145,7 @@ class FourierConv:
             xp.add(dtaps, result[1], out=dtaps)
             xp.add(dbias, result[2], out=dbias)
 
-        each(x, one_tile, range(len(self.tiles)), collect, divisible=len(self.bands) > 1)
+        each(x, one_tile, range(len(self.tiles)), collect, divisible=self.divisible)
         dweight = dtaps.reshape(rows.kernel, cols.kernel, len(dy.array), -1).transpose(2, 3, 0, 1)
         return dx, dweight / math.prod(self.plan.size), dbias
 
