@@ -21,7 +21,7 @@ def deep_net():
 
 
 def main():
-    parser = script.parser(__doc__, epochs=5)
+    parser = script.parser(__doc__, epochs=8)
     parser.add_argument("--validate", action="store_true", help="score on 10,000 held-out training images instead")
     args = parser.parse_args()
     device = dl.resolve_device(args.device)

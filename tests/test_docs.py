@@ -1,0 +1,38 @@
+"""Every Python sample in the README and the docs runs, and the reference leaves nothing out."""
+
+import importlib.util
+import re
+
+import pytest
+from helpers import ROOT
+
+import minidl as dl
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_samples_run_and_links_lead_somewhere(page, mnist, tmp_path, monkeypatch, capsys):
+    """A page's samples share their variables. A ``text`` block right after a sample is what it prints."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(dl.data, "mnist", lambda: (mnist[0][:128], mnist[1][:64]))
+    text, variables = page.read_text(encoding="utf-8"), {}
+    for code, printed in re.findall(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", text, re.S):
+        if "import torch" in code and importlib.util.find_spec("torch") is None:
+            continue
+        exec(compile(code, page.name, "exec"), variables)
+        out = capsys.readouterr().out
+        assert not printed or out.split() == printed.split()
+    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / link).exists()
+
+
+def test_the_reference_has_every_public_name():
+    text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    names = {*dl.__all__, *dl.data.__all__, "mnist_cnn", "spectral_cnn", "curves", "confusion", "filters", "images"}
+    assert [name for name in names if not re.search(rf"`[\w.]*\b{name}\b", text)] == []
+
+
+def test_the_code_map_has_every_file():
+    text = (ROOT / "docs" / "code.md").read_text(encoding="utf-8")
+    assert [path for path in (ROOT / "minidl").rglob("[a-z]*.py") if path.name not in text] == []

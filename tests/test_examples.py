@@ -1,0 +1,134 @@
+import runpy
+import sys
+
+import numpy as np
+import pytest
+from helpers import ROOT, close
+from PIL import Image
+
+import minidl as dl
+
+
+@pytest.fixture
+def run(mnist, tmp_path, monkeypatch, capsys):
+    """Run an example on a little of MNIST, and return the lines that it prints."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(dl.data, "mnist", lambda: (mnist[0][:512], mnist[1][:200]))
+
+    def run_example(command):
+        name, *options = command.split()
+        monkeypatch.setattr(sys, "argv", [name, *options])
+        capsys.readouterr()
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out.splitlines()
+
+    return run_example
+
+
+def accuracy(lines):
+    words, _, figure = lines[-1].partition(": ")
+    assert words == "test accuracy" and figure[-4] == "." and figure[-1] == "%"
+    return float(figure[:-1])
+
+
+def png(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray((255 * pixels).astype(np.uint8)).save(path)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train_mnist.py --epochs 2 --conv fft --batch-size 32 --lr 0.002",
+        "train_mnist_best.py --epochs 4",
+        "train_spectral.py --epochs 2",
+        "train_spectral.py --epochs 2 --net dense",
+        "custom_layer.py",
+    ],
+)
+def test_training_examples(command, run):
+    assert accuracy(run(command)) > 50
+
+
+def test_train_save_resume_and_predict(run, mnist, tmp_path, device):
+    command = f"train_mnist.py --device {device} --out run --checkpoint --batch-size 32"
+    run(f"{command} --epochs 1")
+    lines = run(f"{command} --epochs 3")
+    assert [line[:8] for line in lines if line.startswith("epoch")] == ["epoch 2:", "epoch 3:"]
+    assert device in lines[0] and Image.open("run/curves.png").width > 500
+    for other in "--lr 0.01", "--seed 1", "--limit 100", "--conv fft", "--batch-size 8":
+        with pytest.raises(SystemExit, match="from a different"):
+            run(f"{command} --epochs 3 {other}")
+
+    png(tmp_path / "seven.png", np.pad(1 - mnist[1].x[0, 0].repeat(4, 0).repeat(4, 1), (0, 90), constant_values=1))
+    assert run("predict.py run/model.safetensors seven.png --picture seen.png")[0].startswith("seven.png: 7 (")
+    assert (tmp_path / "seen.png").exists()
+    np.savetxt("test.csv", (255 * mnist[1].x[:3]).reshape(3, -1), "%d", ",")
+    run("predict.py run/checkpoint.safetensors test.csv")
+    assert (tmp_path / "test-predictions.csv").read_text() == "ImageId,Label\n1,7\n2,2\n3,1\n"
+    with pytest.raises(SystemExit, match="not a file of predictions"):
+        run("predict.py run/model.safetensors test.csv --out test.csv")
+    with pytest.raises(SystemExit, match="no training images with labels"):
+        run("train_mnist.py --data test.csv")
+
+
+def test_a_model_of_photos_gets_no_digit_clean_up(run, tmp_path):
+    random = np.random.default_rng(0)
+    for i in range(40):
+        png(tmp_path / "photos" / ["red", "green"][i % 2] / f"{i}.png", random.random((10, 14, 3)) * np.eye(3)[i % 2])
+    lines = run("train_mnist.py --data photos --out run --batch-size 8")
+    assert "held out as one" in lines[0] and accuracy(lines) == 100
+    png(tmp_path / "plain.png", np.ones((50, 50, 3)) * [0, 0.5, 0])
+    assert run("predict.py run/model.safetensors plain.png")[0].startswith("plain.png: green")
+
+
+@pytest.mark.parametrize(
+    "option", ["--epochs 0", "--lr nan", "--seed -1", "--conv x", "--device gpu", "--data missing"]
+)
+def test_a_bad_option_gives_a_message(option, run, capsys):
+    with pytest.raises(SystemExit) as stop:
+        run(f"train_mnist.py {option}")
+    assert option.split()[1] in f"{stop.value.code} {capsys.readouterr().err}"
+
+
+def test_ctrl_c_gives_a_message(run, monkeypatch, capsys):
+    def interrupt(self):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(dl.Adam, "step", interrupt)
+    with pytest.raises(SystemExit, match="130"):
+        run("train_mnist.py")
+    assert "interrupted" in capsys.readouterr().err
+
+
+def test_match_template(run, tmp_path):
+    places = {line.partition(":")[0] for line in run("match_template.py")}
+    assert places == {"row 28, column 56", "row 112, column 308", "row 280, column 168", "wrote matches.png"}
+    image = np.random.default_rng(0).random((40, 50, 3))
+    png(tmp_path / "image.png", image)
+    png(tmp_path / "part.png", image[5:15, 20:32])
+    assert run("match_template.py image.png part.png")[0] == "row 5, column 20: score 1.000"
+    with pytest.raises(SystemExit, match="larger than the image"):
+        run("match_template.py part.png image.png")
+    with pytest.raises(SystemExit, match="not an image"):
+        run(f"match_template.py image.png {__file__}")
+
+
+def test_reproduce_paper(run, tmp_path):
+    run("reproduce_paper.py --quick --out paper")
+    assert {path.name for path in (tmp_path / "paper").iterdir()} == {"curves.png", "kernel_size.png", "results.md"}
+    assert "| Seven layers, k = 50 | 2.113 s | 1.562 s |" in (tmp_path / "paper" / "results.md").read_text()
+
+
+def test_plots_show_the_numbers(mnist):
+    net = dl.models.mnist_cnn()
+    records = dl.fit(net, dl.Adam(net.parameters()), mnist[0][:64], mnist[1][:50], epochs=2, progress=False)
+    lines = dl.plots.curves({"a": records, "b": records[:1]}).axes[0].lines
+    close(lines[1].get_ydata(), [record.val_loss for record in records])
+    assert len(lines) == 4
+    matrix, *mistakes = dl.plots.confusion(net, mnist[1][:50], mistakes=5).axes
+    counts = np.expm1(matrix.images[0].get_array())
+    close([counts.sum(), counts.trace()], [50, 50 * records[-1].val_accuracy])
+    assert len(mistakes) == 5
+    shown = dl.plots.filters(net[0]).axes[3].images[0].get_array()
+    assert np.corrcoef(shown.ravel(), net[0].weight.value[3].ravel())[0, 1] == pytest.approx(1)
