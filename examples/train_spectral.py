@@ -10,15 +10,16 @@ from minidl import script
 def dense_net():
     """About as many parameters as the spectral net, and no transform."""
     return dl.Sequential(
-        dl.Flatten(), dl.Affine(784, 640), dl.ReLU(), dl.Affine(640, 416), dl.ReLU(), dl.Affine(416, 10)
-    )
+        dl.Flatten(), dl.Affine(784, 740), dl.ReLU(),
+        dl.Affine(740, 256, bias=False), dl.BatchNorm(256), dl.ReLU(), dl.Affine(256, 10),
+    )  # fmt: skip
 
 
 NETS = {"spectral": dl.models.spectral_cnn, "dense": dense_net, "mnist_cnn": dl.models.mnist_cnn}
 
 
 def main():
-    parser = script.parser(__doc__, epochs=10)
+    parser = script.parser(__doc__, epochs=8)
     parser.add_argument("--net", choices=NETS, default="spectral", help="default spectral")
     parser.add_argument("--validate", action="store_true", help="score on 10,000 held-out training images instead")
     args = parser.parse_args()
@@ -34,7 +35,7 @@ def main():
     steps = args.epochs * math.ceil(len(train) / 64)
     dl.fit(
         net,
-        dl.Adam(net.parameters(), lr=dl.cosine_schedule(0.003, steps=steps, warmup=steps // 20)),
+        dl.Adam(net.parameters(), lr=dl.cosine_schedule(0.005, steps=steps, warmup=steps // 20)),
         train,
         epochs=args.epochs,
         loss=functools.partial(dl.softmax_loss, label_smoothing=0.1),

@@ -4,6 +4,7 @@ from .layers.activations import ReLU
 from .layers.affine import Affine
 from .layers.containers import Sequential
 from .layers.convolution import AutoConv, Conv
+from .layers.normalisation import BatchNorm
 from .layers.pooling import MaxPool
 from .layers.shapes import Flatten
 from .layers.spectral import SpectralConv, SpectralPool, ToSpectrum
@@ -37,5 +38,5 @@ def spectral_cnn(classes: int = 10) -> Sequential:
         ToSpectrum(), SpectralPool(size),
         SpectralConv(1, 8, size), ReLU(),
         SpectralConv(8, 16, size), ReLU(),
-        Flatten(), Affine(2 * 16 * 13 * 7, 256), ReLU(), Affine(256, classes),
+        Flatten(), Affine(2 * 16 * 13 * 7, 256, bias=False), BatchNorm(256), ReLU(), Affine(256, classes),
     )  # fmt: skip
