@@ -1,5 +1,7 @@
 """Write a layer, check it, see the checker explain a mistake, and train with it."""
 
+import argparse
+
 import numpy as np
 
 import minidl as dl
@@ -33,6 +35,7 @@ class FaultySwish(Swish):
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     dl.seed(0)
     x = dl.rng().standard_normal((8, 4))
     print(dl.gradcheck(Swish(4), x))

@@ -27,6 +27,8 @@ def main():
     tables = [path for path in args.inputs if path.name.lower().endswith(TABLES)]
     if args.out and len(tables) != 1:
         parser.error("--out needs exactly one CSV input")
+    if len({table.stem for table in tables}) < len(tables):
+        parser.error("two CSV files of one name would share an output: give one at a time, with --out")
     if args.picture and any(Path(args.picture).resolve() == path.resolve() for path in args.inputs):
         parser.error("--picture would overwrite an input")
     net = dl.load(args.model)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from helpers import close
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 from scipy import ndimage
 
 import minidl as dl
@@ -93,3 +93,12 @@ def test_looks_like_mnist(mnist):
     x = mnist[1].x[:100]
     assert dl.data.looks_like_mnist(x)
     assert not any(map(dl.data.looks_like_mnist, [1 - x, np.roll(x, 3, axis=3), x.repeat(3, axis=1), x + 0.01]))
+
+
+def test_a_tight_crop_and_a_clear_margin(saved):
+    page = Image.new("L", (300, 300), 255)
+    ImageDraw.Draw(page).line([(90, 75), (210, 75), (135, 240)], 0, 10)
+    expected, canvas = read_digit(saved(page)), Image.new("RGBA", (400, 400))
+    canvas.paste(page, (50, 50))
+    for picture in page.crop(ImageOps.invert(page).getbbox()), canvas:
+        assert dl.align(read_digit(saved(picture)), expected).score > 0.9

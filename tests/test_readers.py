@@ -211,6 +211,8 @@ def test_text_labels_stay_text(header, tmp_path):
         (table() + "\n1,0,x" + ",0" * 14, "line 9: column 3 holds 'x'"),
         (table() + "1,0," + ",0" * 14, "line 8: column 3 holds ''"),
         (table() + ",0" * 16, "sample 7 has no label"),
+        (table() + "NA" + ",0" * 16, "sample 7 has no label, only 'NA'"),
+        ("".join(f"{i},0,0,0,0\n" for i in range(20)), "differs in every row"),
         (table() + "1,300" + ",0" * 15, "sample 7 has the pixel 300"),
         ("1,5,5,5,0\n0,5,5,5,1\n", "first or the last column"),
         ("1,2,3,4,5,6,7\n", "7 columns do not make a square"),
@@ -218,7 +220,7 @@ def test_text_labels_stay_text(header, tmp_path):
         ("", "no rows"),
         (table().encode("utf-16"), "UTF-8"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_bad_csv(text, message, tmp_path):
     with pytest.raises(ValueError, match=f"data.csv.*{message}"):
@@ -261,6 +263,7 @@ def test_train_can_be_a_class_and_test_can_be_unlabelled(tmp_path):
         ({"train/a/1.png": PIXELS[0, :3]}, "is 4x4 but .*1.png is 3x4.*size="),
         ({"train/loose.png": PIXELS[0]}, "loose.png is in no class folder"),
         ({"train/a/deeper/1.png": PIXELS[0]}, "inside class 'a'"),
+        ({"test/unknown/1.png": PIXELS[0]}, "not among the training classes"),
         ({"extra/a/1.png": PIXELS[0]}, "neither the train nor the test"),
     ],
 )
@@ -279,3 +282,28 @@ def test_nothing_to_read(tmp_path):
         read_dataset(tmp_path)
     with pytest.raises(FileNotFoundError, match="missing"):
         read_dataset(tmp_path / "missing")
+
+
+def test_pixels_just_over_one_are_never_turned_black(tmp_path):
+    np.savez(tmp_path / "a.npz", images=np.full((2, 3, 3), 1.0000002), label=[0, 1], target_names=["a", "b"])
+    assert read_dataset(tmp_path)[0].x.tolist() == np.ones((2, 1, 3, 3)).tolist()
+    np.savez(tmp_path / "a.npz", X=PIXELS / 238, y=LABELS)
+    with pytest.raises(ValueError, match=r"brightest pixel is 1\.0"):
+        read_dataset(tmp_path)
+
+
+def test_no_part_is_dropped_in_silence(tmp_path):
+    np.savez(tmp_path / "a.npz", X=PIXELS, y=LABELS, Xtest=PIXELS, ytest=LABELS)
+    check(read_dataset(tmp_path)[1])
+    files = {"val-images.idx3-ubyte": idx(PIXELS), "val-labels.idx1-ubyte": idx(LABELS)}
+    check(read_dataset(put(tmp_path / "idx", files))[1])
+    files = {"train.csv": table(), "extra.csv": table(), "preview.png": PIXELS[0], "runs/curves.png": PIXELS[0]}
+    with pytest.warns(UserWarning, match="left out .*extra.csv"):
+        check(read_dataset(put(tmp_path / "csv", files))[0])
+
+
+def test_column_names_never_scramble_pixels(tmp_path):
+    check(read_dataset(put(tmp_path, {"a.csv": table(names=[f"x{i % 4}_y{i // 4}" for i in range(16)])}))[0])
+    header = ",".join(map(str, [*range(289), 0]))
+    train, _ = read_dataset(put(tmp_path, {"a.csv": f"{header}\n{'0,' * 288}255,3\n"}))
+    assert (train.x[0, 0, -1, -1], train.x.sum(), train.y[0]) == (1, 1, 3)

@@ -50,6 +50,21 @@ class Dataset:
         """The same samples on ``device``. This data set stays where it is."""
         return Dataset(move(self.x, resolve_device(device)), self.y, self.classes)
 
+    def numbered_as(self, classes: Sequence[str] | None) -> "Dataset":
+        """With labels renumbered by name to follow ``classes``: a test set that is read alone may lack a class."""
+        names, wanted = self.classes, [] if classes is None else [str(name) for name in classes]
+        if not names or not set(names) & set(wanted) or names == wanted[: len(names)] or self.y.ndim != 1:
+            return self
+        labels = to_numpy(self.y)
+        numbers = np.full(len(labels), -1)
+        for number, name in enumerate(names):
+            numbers[labels == number] = wanted.index(name) if name in wanted else -1
+        if (numbers < 0).any():
+            raise ValueError(
+                f"sample {numbers.argmin()} is of none of the net's classes, {wanted}; the data has {names}"
+            )
+        return Dataset(self.x, numbers, wanted)
+
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[tuple[Array, Array]]:
         """``(x, y)`` for ``size`` samples at a time. The last batch may be shorter."""
         cuts = [slice(start, start + size) for start in range(0, len(self), whole("batch size", size))]

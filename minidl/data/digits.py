@@ -19,10 +19,13 @@ def read_digit(path: str | os.PathLike[str]) -> Array:
     from scipy import ndimage
 
     colour, opacity = read_layers(path)
-    if opacity is not None and np.median(_border(opacity)) < 0.1 and np.mean(opacity > 0.5) < 0.7:
-        ink = _shrink(opacity[None])
-    else:
+    if opacity is None or np.median(_border(opacity)) > 0.1 or not opacity.any():
         ink = _ink(_shrink(over_white(colour, opacity)), ndimage)
+    else:
+        solid = opacity > opacity.max() / 2
+        fill = np.median(colour[:, solid], axis=1)[:, None, None]
+        page = _is_sheet(opacity) and np.abs(colour - fill)[:, solid].max() > 0.3  # with a clear margin round it
+        ink = _ink(_shrink(colour * opacity + fill * (1 - opacity)), ndimage) if page else _shrink(opacity[None])
     if ink.max() < max(8 * _noise(ink), 0.04):
         raise ValueError(f"{path}: the image is blank, or its digit is too faint to find")
     return _centre(_fit_to_box(_crop(ink, ndimage), ndimage), ndimage)[None]
@@ -69,6 +72,9 @@ def _ink(grey: Array, ndimage: Any) -> Array:
     # A top-hat keeps what is narrower than its window. Carried on past the frame, a shadow or a table is wider.
     window = max(round(0.45 * min(grey.shape)), max(grey.shape) // 4, 3)
     endless, inks = np.pad(grey, window, "edge"), {}
+    if _fills_the_frame(grey, ndimage):  # then what touches the frame is ink
+        grey = np.pad(grey, 4, constant_values=np.median(grey))
+        endless = np.pad(grey, window, "edge")
     for sign in (1, -1):
         hat = ndimage.white_tophat(sign * endless, size=window)[window:-window, window:-window]
         inks[sign] = hat - np.quantile(hat, 0.2) - _noise(hat) * 0.8  # so that the paper is about 0
@@ -76,6 +82,15 @@ def _ink(grey: Array, ndimage: Any) -> Array:
     relief = _relief(grey)
     sign = max(inks, key=lambda sign: _strokiness(np.minimum(inks[sign], sign * relief).clip(0)))
     return inks[-sign if _is_sheet(sign * relief) else sign]
+
+
+def _fills_the_frame(grey: Array, ndimage: Any) -> bool:
+    """Whether thin strokes reach all four sides, as when a digit is cropped to its bounding box."""
+    distance = np.abs(grey - np.median(grey))
+    marks = distance > distance.max() / 2
+    touches = all(side.any() for side in (marks[:2], marks[-2:], marks[:, :2], marks[:, -2:]))
+    joined = ndimage.label(marks, np.ones((3, 3)))[1] <= 3  # noise also reaches every side, but in many specks
+    return bool(touches and joined and marks.mean() < 0.35 and _border(marks).mean() < 0.7)
 
 
 def _relief(grey: Array) -> Array:

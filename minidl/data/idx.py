@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from ..backend import Array
-from .parts import Part, TrainAndTest, assemble, check_size, unpacked
+from .parts import Part, TrainAndTest, assemble, by_part, check_size, part_named, unpacked
 
-NAME = re.compile(r"(?P<set>.*?)(?P<part>train|t10k|test)[-_. ](?P<what>images|labels)[-_. ]idx\d[-_. ]ubyte", re.I)
+NAME = re.compile(
+    r"(?P<set>.*?)(?P<part>train|t10k|test|val[a-z]*)[-_. ](?P<what>images|labels)[-_. ]idx\d[-_. ]ubyte", re.I
+)
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 GZIP_RATIO = 1032  # the most that gzip can shrink anything
 MERGED = string.digits + string.ascii_uppercase + "abdefghnqrt"
@@ -57,7 +59,7 @@ def read_idx_files(folder: Path, files: list[Path]) -> TrainAndTest:
         raise ValueError(f"{folder} holds several data sets: give the path of one of {[p.name for p in sets.values()]}")
     found: dict[str, dict[str, tuple[Path, Array]]] = {}
     for path, match in ((path, match) for path in files if (match := NAME.match(path.name))):
-        array, part = read_idx(path), "train" if match["part"].lower() == "train" else "test"
+        array, part = read_idx(path), part_named(match["part"]) or "test"
         twin, same = found.setdefault(part, {}).setdefault(match["what"].lower(), (path, array))
         if twin != path and not np.array_equal(array, same):  # a file often lies beside its unpacked copy
             raise ValueError(f"{twin} and {path} differ, and either could be the {part} {match['what'].lower()}")
@@ -65,7 +67,8 @@ def read_idx_files(folder: Path, files: list[Path]) -> TrainAndTest:
     words = re.findall(r"[a-z]+", next(iter(sets)))
     split = words[-1] if "emnist" in words else None
     parts = {}
-    for part, pair in found.items():
+    for part, name in by_part(folder, ((name, name) for name in found)).items():
+        pair = found[name]
         for what in {"images", "labels"} - pair.keys():
             raise ValueError(f"{folder}: {next(iter(pair.values()))[0].name} has no {what} file to go with it")
         (path, images), (_, labels) = pair["images"], pair["labels"]

@@ -11,7 +11,7 @@ import numpy as np
 from ..backend import Array
 from .parts import Part, TrainAndTest, assemble, by_part, check_size, part_named
 
-PIXELS, LABELS = {"x", "images", "data"}, {"y", "labels", "target", "targets"}
+PIXELS, LABELS = "x|images?|data", "y|labels?|targets?"
 
 
 def read_npz(path: Path) -> TrainAndTest:
@@ -34,9 +34,15 @@ def read_npz(path: Path) -> TrainAndTest:
     return assemble(parts)
 
 
-def _members(path: Path, archive: zipfile.ZipFile, words: set[str]) -> dict[str, str]:
-    names = [name for name in archive.namelist() if words & set(re.findall("[a-z]+", name.lower()))]
-    return by_part(path, ((part_named(name) or "train", name) for name in names))
+def _members(path: Path, archive: zipfile.ZipFile, words: str) -> dict[str, str]:
+    """The arrays whose names are one of those words, alone or with a part's name before or after it."""
+    found = []
+    for name in archive.namelist():
+        if match := re.fullmatch(rf"(?:{words})[_ -]?(.*)\.npy|(.*?)[_ -]?(?:{words})\.npy", name, re.I):
+            rest = match[1] or match[2]
+            if part := part_named(rest) if rest else "train":
+                found.append((part, name))
+    return by_part(path, found)
 
 
 def _read(path: Path, archive: zipfile.ZipFile, name: str) -> Array:

@@ -88,6 +88,7 @@ def assemble(parts: dict[str, Part], classes: Sequence[str] | None = None) -> Tr
     for name, part in parts.items():
         x = part.pixels.astype(np.float32, order="C", copy=not part.pixels.flags.writeable)
         x /= whites[name]
+        x.clip(0, 1, out=x)
         datasets[name] = Dataset(x, numbers.get(name), classes)
     return datasets.get("train"), datasets.get("test")
 
@@ -107,7 +108,9 @@ def _white(part: Part) -> int:
             f"{part.source}: sample {sample + 1} has the pixel {pixels[sample][bad[sample]][0]}, "
             "but pixels must lie in 0 to 255, or 0 to 1"
         )
-    return 255 if pixels.dtype == np.uint8 or high > 1 else 1
+    if 1.001 < high < 16 and (pixels % 1).any():
+        raise ValueError(f"{part.source}: the brightest pixel is {high:.4g}: scale the pixels to 0 to 1, or 0 to 255")
+    return 255 if pixels.dtype == np.uint8 or high > 1.001 else 1
 
 
 def _number_labels(parts: dict[str, Part], classes: Sequence[str] | None) -> tuple[Any, dict[str, Array]]:
@@ -134,6 +137,11 @@ def _number_labels(parts: dict[str, Part], classes: Sequence[str] | None) -> tup
     cased = any(len(set(text)) != len({label.casefold() for label in set(text)}) for text in texts.values())
     key = str if cased else str.casefold
     spelling = {key(label): label for name in sorted(texts) for label in set(texts[name])}  # train's comes last
+    if len(texts) == 2 and (unseen := set(spelling) - set(map(key, texts["train"]))):
+        message = f"{parts['test'].source}: the test classes {sorted(unseen)[:8]} are not among the training classes"
+        if unseen == set(map(key, texts["test"])):
+            raise ValueError(f"{message}; unlabelled test images go directly in the test folder")
+        warnings.warn(message, stacklevel=2)
     order = {name: i for i, name in enumerate(sorted(spelling, key=lambda name: (natural(name), name)))}
     numbers = {name: np.array([order[key(label)] for label in text], np.int64) for name, text in texts.items()}
     return [spelling[name] for name in order], numbers

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -52,11 +53,14 @@ def _read(path: Path, size: tuple[int, int] | None) -> TrainAndTest:
         return read_idx_files(path, idx)
     tables = [file for file in files if file.name.lower().endswith((".npz", *TABLES))]
     pictured = {file.parent for file in files if file.suffix.lower() in SUFFIXES}
-    if len(pictured) > 1 or (pictured and not tables):
+    if len(pictured - {path}) > 1 or (pictured and not tables):
         return read_folders(path, [file for file in files if is_image(file)], size)
     if len(tables) == 1 and not part_named(tables[0].name):
         return _read_file(tables[0])
     if named := [(part, file) for file in tables if file.suffix != ".npz" and (part := part_named(file.name))]:
+        for file in tables:
+            if file not in (file for _, file in named) and "submission" not in file.name.lower():
+                warnings.warn(f"left out {file}, which is not a CSV file named train or test", stacklevel=3)
         return assemble({part: read_csv(file) for part, file in by_part(path, named).items()})
     if tables:
         raise ValueError(f"{path}: give the path of one of {[file.name for file in tables]}")

@@ -17,6 +17,7 @@ from .parts import Part, check_size, natural, unpacked
 MOST_BYTES = 1 << 32
 LABEL = re.compile(r"labels?|class(es)?|target|y|digit|category|character", re.I)
 INDEX = re.compile(r"|unnamed: ?\d+|index|(image)?[ _]?id", re.I)
+MISSING = re.compile(r"|n/?a|nan|null|none|[-?.]|#.*[!?a]", re.I)
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.I)
 
 
@@ -61,7 +62,9 @@ class _Table:
     def _is_header(self, cells: list[str]) -> bool:
         words = [cell for cell in cells if not NUMBER.fullmatch(cell)]
         numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
-        counting = any(numbers == [str(i + start) for i in range(len(numbers))] for start in (0, 1))  # as pandas names
+        # pandas names columns 0, 1, 2..., and a label column that is joined on may be a second 0.
+        runs = (numbers, numbers[1:], numbers[:-1]) if len(numbers) > 256 else (numbers,)
+        counting = any(run == [str(i + start) for i in range(len(run))] for run in runs for start in (0, 1))
         if len(words) > len(numbers) or (counting and len(numbers) > 256):
             return True
         if counting and any(LABEL.fullmatch(word) or INDEX.fullmatch(word) for word in words):
@@ -81,6 +84,11 @@ class _Table:
             pixels.remove(labels[0])
             for i in words.keys() & pixels:
                 table[:, i] = self._numbers(words[i], i)
+        named = self.header and any(map(LABEL.fullmatch, self.header))
+        if labels and not named and len(texts[labels[0]]) == len(table) > 10:
+            raise ValueError(
+                f'{self.path}: column {labels[0] + 1} differs in every row: in a header row, name it "id" or "label"'
+            )
         side = math.isqrt(len(pixels))
         images = table.take(pixels, axis=1).reshape(len(table), 1, side, side)
         return Part(self.path, images, self._labels(words[labels[0]]) if labels else None)
@@ -95,7 +103,7 @@ class _Table:
         unnumbered = [i for i in pixels if not re.search(r"\d", names[i])]
         if not labels and len(unnumbered) == 1 and _is_square(len(pixels) - 1):
             labels = [pixels.pop(pixels.index(unnumbered[0]))]
-        if len({re.sub(r"\d+", "#", names[i]) for i in pixels}) == 1:
+        if len({re.sub(r"\d+", "#", names[i], count=1) for i in pixels}) == 1:
             pixels.sort(key=lambda i: natural(names[i]))  # in case pixel10 was sorted before pixel2
         if _is_square(len(pixels)):
             return pixels, labels
@@ -141,7 +149,7 @@ class _Table:
             if not all(NUMBER.fullmatch(value) for value in values):
                 return 3 * (counts[[not NUMBER.fullmatch(value) for value in values]].sum() > len(column) / 10)
             numbers = values.astype(float)
-            if (numbers % 1).any() or not numbers.any() or 100 < len(values) == len(column):
+            if (numbers % 1).any() or not numbers.any():
                 return 0
             return 1 + (counts.max() <= 0.9 * len(column) and numbers.max() < 2 * len(values) + 10)
 
@@ -163,9 +171,11 @@ class _Table:
         """Numbers if every label is a plain number; otherwise text, so that "007" stays "007"."""
         if (column == "").all():
             return None
-        if (column == "").any():
-            raise ValueError(f"{self.path}: sample {(column == '').argmax() + 1} has no label")
-        plain = all(NUMBER.fullmatch(cell) and not re.match(r"0\d", cell) for cell in np.unique(column))
+        distinct = np.unique(column)
+        blanks = [cell for cell in distinct if MISSING.fullmatch(cell)]
+        plain = all(NUMBER.fullmatch(cell) and not re.match(r"0\d", cell) for cell in distinct if cell not in blanks)
+        if (missing := np.isin(column, blanks if plain else [""])).any():  # among words, "NA" may be a class
+            raise ValueError(f"{self.path}: sample {missing.argmax() + 1} has no label, only '{column[missing][0]}'")
         return column.astype(float) if plain else column
 
     def _error(self, cause: str) -> ValueError:
