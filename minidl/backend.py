@@ -64,6 +64,8 @@ def _prove_gpu(index: int) -> None:
             raise IndexError(f"this machine has {count} GPU(s), numbered from 0")
         with cupy.cuda.Device(index):
             float((cupy.ones(2) + 1).sum())
+            plans = cupy.fft.config.get_plan_cache()
+            plans.set_size(max(plans.get_size(), 256))  # it holds 16, and one FFTConv needs about 9 on every step
     except Exception as error:  # the driver, the runtime and the compiler each have their own classes
         raise RuntimeError(
             f'cannot run on "cuda:{index}": {error}. Check the GPU and its NVIDIA driver with nvidia-smi, '
@@ -76,6 +78,7 @@ def move(x: Array, device: str) -> Array:
     if device == "cpu":
         return to_numpy(x)
     if device_of(x) == device:
+        x.device.use()
         return x
     host, cupy = to_numpy(x), sys.modules["cupy"]
     cupy.cuda.Device(_index(device)).use()

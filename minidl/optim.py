@@ -47,7 +47,7 @@ class Optimizer:
 
     def zero_grad(self) -> None:
         for parameter in self.params:
-            parameter.grad.fill(0)
+            array_module(parameter.grad).copyto(parameter.grad, 0)
 
     def state_dict(self) -> dict[str, Array]:
         """Host copies of the step count and of each parameter's state."""

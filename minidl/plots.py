@@ -13,7 +13,7 @@ from .layers.convolution import Conv
 from .losses import check_labels, softmax
 from .storage.files import PathLike
 from .training.inference import predict
-from .training.metrics import Record
+from .training.metrics import Record, labelled
 
 
 def curves(runs: Sequence[Record] | Mapping[str, Sequence[Record]], path: PathLike | None = None) -> Any:
@@ -40,8 +40,7 @@ def curves(runs: Sequence[Record] | Mapping[str, Sequence[Record]], path: PathLi
 
 def confusion(net: Layer, dataset: Dataset, path: PathLike | None = None, *, mistakes: int = 24) -> Any:
     """How often each class is taken for each other, beside the images that the net gets most confidently wrong."""
-    if dataset.y is None:
-        raise ValueError(f"expected samples with labels, got {dataset}")
+    dataset = labelled(dataset).numbered_as(net.classes)
     probabilities, labels = softmax(predict(net, dataset.x)), to_numpy(dataset.y)
     check_labels(labels, probabilities.shape)
     truth, guess = labels.astype(int) if labels.ndim == 1 else labels.argmax(axis=1), probabilities.argmax(axis=1)
@@ -90,11 +89,14 @@ def filters(layer: Conv, path: PathLike | None = None) -> Any:
     return _finish(figure, path)
 
 
-def images(x: Array, titles: Sequence[str] = (), path: PathLike | None = None) -> Any:
+def images(x: Array, titles: Sequence[object] = (), path: PathLike | None = None) -> Any:
     """Images ``(N, C, H, W)`` with values in [0, 1], side by side."""
+    x = to_numpy(x)
+    if x.ndim != 4 or len(x) == 0 or isinstance(titles, str) or len(titles) not in (0, len(x)):
+        raise ValueError(f"expected images (N, C, H, W), no titles or one each, and then a path; got shape {x.shape}")
     rows, columns = _grid_shape(len(x))
     figure = new_figure(1.7 * columns, 2 * rows)
-    _grid(figure, to_numpy(x), [_plain(title) for title in titles])
+    _grid(figure, x, [_plain(str(title)) for title in titles])
     return _finish(figure, path)
 
 

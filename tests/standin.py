@@ -190,7 +190,7 @@ def _asarray(value):
 
 
 def _logged(path, result):
-    def function():
+    def function(*args):
         used[path]
         return result
 
@@ -200,7 +200,14 @@ def _logged(path, result):
 _add_operators()
 _runtime = types.SimpleNamespace(getDeviceCount=_logged("cupy.cuda.runtime.getDeviceCount", GPUS))
 cuda = types.SimpleNamespace(Device=Device, runtime=_runtime, is_available=_logged("cupy.cuda.is_available", True))
+_plans = types.SimpleNamespace(
+    get_size=_logged("cupy.fft._cache.PlanCache.get_size", 16),
+    set_size=_logged("cupy.fft._cache.PlanCache.set_size", None),
+)
+_fft = types.SimpleNamespace(
+    config=types.SimpleNamespace(get_plan_cache=_logged("cupy.fft.config.get_plan_cache", _plans))
+)
 MODULES = {
-    "cupy": _Namespace("cupy", np, ndarray=ndarray, asarray=_asarray, cuda=cuda),
+    "cupy": _Namespace("cupy", np, ndarray=ndarray, asarray=_asarray, cuda=cuda, fft=_fft),
     "cupyx.scipy.fft": _Namespace("cupyx.scipy.fft", scipy.fft),
 }

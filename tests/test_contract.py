@@ -225,3 +225,10 @@ def test_summary():
     assert lines[1].split()[-5:] == ["(32,", "24,", "24)", "832", "im2col"]
     assert lines[4].endswith("fft")
     assert lines[-1].split() == ["total", "184,586"]
+
+
+def test_a_shared_cache_cannot_be_misread():
+    net = dl.Sequential(dl.Conv(1, 8, 3), dl.MaxPool(2), dl.ReLU())
+    y, caches = net.forward(normal(2, 1, 10, 10))
+    with pytest.raises(ValueError, match="shared with the convolution"):
+        net[1:].backward(y, caches[1:])

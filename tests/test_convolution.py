@@ -199,6 +199,7 @@ def test_errors(call, message):
     "make, shape, megabytes",
     [
         (lambda: dl.Conv(1, 1, 50), (1, 1, 230, 230), 40),  # the column matrix would take 330 MB
+        (lambda: dl.Conv(1, 1, 3, stride=16, padding=1), (16, 1, 1024, 1024), 67 + 40),  # dx takes 67 MB
         (lambda: dl.FFTConv(96, 96, 9), (1, 96, 96, 96), 150),  # the kernels' spectra would take 350 MB
     ],
 )

@@ -61,6 +61,9 @@ def test_two_gpus_in_one_program(fake_gpu):
     for _ in range(2):
         for net, optimizer in zip(nets, optimizers):
             dl.fit(net, optimizer, small_data(), epochs=1, progress=False)
+    optimizers[0].zero_grad()
+    dl.SGD(nets[1].parameters(), 0.1).step()
+    nets[0].astype("float64")
     assert [net[0].weight.value.device.id for net in nets] == [1, 0]
 
 

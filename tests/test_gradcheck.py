@@ -104,6 +104,11 @@ class KeepsShape(Scale):
         return super().backward(dy, x) * (self.samples / len(x))
 
 
+class KeepsShapeToReshape(KeepsShape):
+    def backward(self, dy, x):
+        return Scale.backward(self, dy, x).reshape(self.samples, 4)
+
+
 class BadShortcut(Scale):
     def backward_params(self, dy, x):
         self.gain.grad += dy.sum(axis=0)
@@ -133,6 +138,7 @@ FAULTS = {
     WritesCache: "backward writes into its cache",
     KeepsX: "keeps self.x",
     KeepsShape: "not from self",
+    KeepsShapeToReshape: "not from self",
     BadShortcut: "backward_params and backward disagree on the gradient of gain",
     OwnRandomness: r"minidl.rng\(\)",
     SinglePrecision: "turned float64 into float32",

@@ -41,10 +41,14 @@ def test_an_error_reaches_the_caller_and_the_pool_lives_on(error, many_threads):
     def work(i):
         if i == 7:
             raise error
-        time.sleep(0.001)
+        busy.add(i)
+        time.sleep(0.005)
+        busy.remove(i)
 
+    busy = set()
     with pytest.raises(error):
         threads.each(HOST, work, range(20), lambda *_: None)
+    assert not busy
     seen = []
     threads.each(HOST, seen.append, range(20))
     assert sorted(seen) == list(range(20))

@@ -163,3 +163,20 @@ def test_fine_tuning_with_a_frozen_body(device):
     dl.fit(tuned, dl.SGD(tuned.parameters(), 0.05, momentum=0.9), task, epochs=5, batch_size=15, progress=False)
     assert dl.evaluate(tuned, task).accuracy > 0.9
     assert same_state(body.state_dict(), before)
+
+
+def test_classes_are_matched_by_name():
+    net, data = small_net(), small_data()
+    train(net, data, epochs=5)
+    rest = data[data.y > 0]
+    alone = Dataset(rest.x, 2 - rest.y, ["bottom", "middle"])
+    assert dl.evaluate(net, alone) == dl.evaluate(net, rest)
+    with pytest.raises(ValueError, match="none of the net's classes"):
+        dl.evaluate(net, Dataset(rest.x, 2 - rest.y, ["bottom", "left"]))
+
+
+def test_bad_validation_labels_stop_fit_before_any_step():
+    net, data = small_net(), small_data()
+    with pytest.raises(ValueError, match="got 3"):
+        train(net, data, Dataset(data.x, data.y + 1), epochs=1)
+    assert net[1].weight.value.tolist() == [1] * 4

@@ -23,12 +23,14 @@ def check_contract(trial: Trial) -> dict[str, Array]:
     if isinstance(trial.layer, Loss):
         return gradients
 
-    for name, gradient in _gradients(trial, "backward", interrupted=True).items():
+    advice = "backward must take what it needs from its cache, not from self"
+    try:
+        again = _gradients(trial, "backward", interrupted=True)
+    except (ValueError, IndexError) as error:
+        raise GradientError(f"a second forward made backward fail for the first ({error}): {advice}") from None
+    for name, gradient in again.items():
         if not _close(gradient, gradients[name]):
-            raise GradientError(
-                f"a second forward changed the gradient of {name} for the first: "
-                "backward must take what it needs from its cache, not from self"
-            )
+            raise GradientError(f"a second forward changed the gradient of {name} for the first: {advice}")
     for method in ("backward", "backward_params"):
         start = {name: typical(gradients[name]) + 1 for name in trial.parameters}
         for name, gradient in _gradients(trial, method, start).items():

@@ -26,7 +26,7 @@ class Loss(Layer):
 
     def forward(self, x: Array) -> tuple[Array, Array]:
         result = self.function(x, self.target.copy())
-        if not (isinstance(result, tuple) and len(result) == 2 and np.ndim(to_numpy(result[0])) == 0):
+        if not (isinstance(result, tuple) and len(result) == 2) or to_numpy(result[0]).ndim or result[1] is None:
             raise TypeError("a loss function must return (one number, gradient)")
         return array_module(x).asarray(result[0]), result[1]
 

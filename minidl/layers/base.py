@@ -93,7 +93,7 @@ class Layer:
             raise TypeError(f"dtype must be float32 or float64, got {np.dtype(dtype)}")
         for tensor in self.tensors().values():
             if tensor.value.dtype.kind == "f":
-                tensor.value = tensor.value.astype(dtype, copy=False)
+                tensor.value = numeric(tensor.value).astype(dtype, copy=False)
             if isinstance(tensor, Parameter):
                 tensor.grad = tensor.grad.astype(dtype, copy=False)
         return self

@@ -11,14 +11,12 @@ from ..validation import floating, refuse_raw_pixels
 from .base import Layer, checked_forward
 from .convolution import Conv
 from .mode import eval_mode
-from .pooling import MaxPool
+from .pooling import POOLED, MaxPool
 from .tensors import Parameter
-
-_POOLED = "pooled by the convolution before"  # in place of a MaxPool's cache
 
 
 class Sequential(Layer):
-    """Layers in a row. The cache is the list of theirs."""
+    """Layers in a row. The cache is for this net alone: to go back through a slice, go forward through it."""
 
     _unnamed = "layers"
 
@@ -41,7 +39,7 @@ class Sequential(Layer):
 
     def _backward_to(self, first: int, dy: Array, caches: list[Any]) -> Array:
         for i in reversed(range(first, len(self.layers))):
-            if caches[i] is not _POOLED:
+            if caches[i] is not POOLED or i == 0:
                 dy = _named(i, self.layers[i], self.layers[i].backward, dy, caches[i])
         return dy
 
@@ -51,19 +49,21 @@ class Sequential(Layer):
     def _pass(self, x: Array, keep: bool) -> tuple[Array, list[Any]]:
         _refuse_raw_pixels(self, x)
         caches: list[Any] = []
+        cache: Any
         with self._one_setup(x):
-            while (i := len(caches)) < len(self.layers):
-                layer = self.layers[i]
-                if isinstance(layer, Conv) and (pool := _pool_to_share(self.layers[i : i + 2])):
+            pooled = False
+            for i, layer in enumerate(self.layers):
+                if pooled:
+                    cache, pooled = POOLED, False
+                elif isinstance(layer, Conv) and (pool := _pool_to_share(self.layers[i : i + 2])):
                     x, cache = _named(i, layer, layer._convolve, x, keep, pool)
-                    caches += [cache if keep else None] + [_POOLED] * cache.pooled
-                    del cache
-                elif keep:
-                    x, cache = _named(i, layer, checked_forward, layer, x)
-                    caches.append(cache)
+                    pooled = cache.pooled
                 else:
-                    x = _named(i, layer, layer, x)
-                    caches.append(None)
+                    x, cache = (
+                        _named(i, layer, checked_forward, layer, x) if keep else (_named(i, layer, layer, x), None)
+                    )
+                caches.append(cache if keep else None)
+                del cache  # in inference, before the next layer allocates
         return x, caches
 
     def _one_setup(self, like: Array) -> AbstractContextManager[None]:
@@ -103,6 +103,11 @@ class Residual(Layer):
         if self.shortcut is None:
             return _join(dx, floating(dy).astype(dx.dtype, copy=False))
         return _join(dx, _named("shortcut", self.shortcut, self.shortcut.backward, dy, cache[1]))
+
+    def backward_params(self, dy: Array, cache: tuple[Any, Any]) -> None:
+        _named("body", self.body, self.body.backward_params, dy, cache[0])
+        if self.shortcut is not None:
+            _named("shortcut", self.shortcut, self.shortcut.backward_params, dy, cache[1])
 
     def _infer(self, x: Array) -> Array:
         y = _named("body", self.body, self.body, x)

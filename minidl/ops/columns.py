@@ -18,7 +18,7 @@ def forward(x: Array, weight: Array, bias: Array | None, shape: ConvShape, y: Ou
     filters = filters.reshape(shape.groups, shape.filters, -1)  # (G, F, C*kh*kw + 1)
 
     def work(piece: Region) -> None:
-        columns = _column_matrix(x, shape, piece, y.step[1])
+        columns = _column_matrix(x, shape, piece, y)
         y.write(_block(shape, piece), lambda out: matmul(filters[piece[0]], columns, _as_matrix(out, shape)))
 
     each(x, work, _pieces(x, shape, y.step))
@@ -33,13 +33,12 @@ def backward(dy: Output, x: Array, weight: Array, shape: ConvShape, need_dx: boo
 
     def work(piece: Region) -> tuple[Array, Array]:
         doutput = _as_matrix(dy.read(_block(shape, piece)), shape)  # (G, F, windows)
-        dfilter = matmul(doutput, _column_matrix(x, shape, piece, dy.step[1]).swapaxes(1, 2))
+        dfilter = matmul(doutput, _column_matrix(x, shape, piece, dy).swapaxes(1, 2))
         if not need_dx:
             return dfilter, None
         dcolumns = matmul(filters[piece[0]].swapaxes(1, 2), doutput)  # (G, C*kh*kw, windows)
-        height, width, samples = (run.stop - run.start for run in piece[1:])
-        dealt = dcolumns.reshape(-1, height, dy.step[1], width // dy.step[1], samples)
-        return dfilter, fold(dealt.swapaxes(2, 3).reshape(-1, *weight.shape[2:], height, width, samples), shape.grid)
+        dwindows = dy.in_order(dcolumns.reshape(-1, *(run.stop - run.start for run in piece[1:])))
+        return dfilter, fold(dwindows.reshape(-1, *weight.shape[2:], *dwindows.shape[1:]), shape.grid)
 
     def collect(piece: Region, result: tuple[Array, Array]) -> None:
         dfilters[piece[0]] += result[0]
@@ -52,7 +51,8 @@ def backward(dy: Output, x: Array, weight: Array, shape: ConvShape, need_dx: boo
 
 def windows_per_piece(shape: ConvShape, numbers: int) -> int:
     """As many windows as fit in so many numbers; up to 8 times more if the product would be too thin to run well."""
-    fit = numbers // (shape.window_size + shape.filters)
+    pixels = shape.channels * shape.grid.rows.stride * shape.grid.cols.stride  # that each window adds to a patch
+    fit = numbers // (max(shape.window_size, pixels) + shape.filters)
     return max(fit, min(512, 8 * fit), 1)
 
 
@@ -66,13 +66,13 @@ def _pieces(x: Array, shape: ConvShape, step: tuple[int, int]) -> list[Region]:
     ]
 
 
-def _column_matrix(x: Array, shape: ConvShape, piece: Region, piles: int) -> Array:
+def _column_matrix(x: Array, shape: ConvShape, piece: Region, output: Output) -> Array:
     """``(G, C*kh*kw + 1, windows)``. The last row is ones, so the bias is one more weight and needs no pass."""
     windows = unfold(shape.grid.read_patch(x[shape.channels_of(piece[0])], piece[1:]), shape.grid)
-    groups, (_, kh, kw, height, _, samples) = len(windows) // shape.channels, windows.shape
-    dealt = windows.reshape(groups, shape.channels, kh, kw, height, -1, piles, samples).swapaxes(5, 6)
-    columns = array_module(x).empty((groups, shape.window_size + 1, math.prod(dealt.shape[4:])), x.dtype)
-    columns[:, :-1].reshape(dealt.shape)[...] = dealt
+    groups = len(windows) // shape.channels
+    columns = array_module(x).empty((groups, shape.window_size + 1, math.prod(windows.shape[3:])), x.dtype)
+    windows = output.dealt(windows.reshape(groups, shape.channels, *windows.shape[1:]))
+    columns[:, :-1].reshape(windows.shape)[...] = windows
     columns[:, -1] = 1
     return columns
 

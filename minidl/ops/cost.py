@@ -43,9 +43,9 @@ LONGEST_MATRIX_DFT = 96
 
 def choose(shape: ConvShape, method: str, gpu: bool) -> Plan | None:
     """The Fourier plan for a method, or ``None`` for im2col."""
-    if method == "auto" and shape.samples:
-        method = choose_method(shape, gpu)
-    return choose_plan(shape, gpu) if method == "fft" and shape.samples else None
+    if shape.samples == 0:
+        return None
+    return choose_plan(shape, gpu) if (choose_method(shape, gpu) if method == "auto" else method) == "fft" else None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -131,12 +131,12 @@ def plans(shape: ConvShape, gpu: bool) -> Iterator[Plan]:
     for kind in kinds:
         heights, widths = (_tile_sizes(axis, kind) for axis in shape.grid)
         for height, width in itertools.product(heights, widths):
-            smallest = heights[0], widths[0]
             column_bytes = 8 * (height // 2 + 1) * shape.groups
             samples = TILE_BYTES[gpu] // (column_bytes * width * (shape.channels + shape.filters))
             kernel_bytes = column_bytes * cols.kernel * shape.channels * shape.filters
+            smallest = (height, width) == (heights[0], widths[0])
             cached = gpu or height * width <= max(CPU_TILE_PIXELS, 16 * rows.span * cols.span)
-            if (samples and cached and kernel_bytes <= 2 * TILE_BYTES[gpu]) or (height, width) == smallest:
+            if (samples and cached and kernel_bytes <= 2 * TILE_BYTES[gpu]) or smallest:
                 yield Plan(kind, (height, width), max(min(samples, shape.samples), 1))
 
 

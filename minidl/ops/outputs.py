@@ -28,6 +28,14 @@ class Output:
     def gradient(self, dy: Array) -> "Output":
         return Output(dy)
 
+    def dealt(self, x: Array) -> Array:
+        """View ``(..., W, N)`` in a block's order, as ``(..., piles, W / piles, N)``."""
+        return x.reshape(*x.shape[:-2], -1, self.step[1], x.shape[-1]).swapaxes(-3, -2)
+
+    def in_order(self, x: Array) -> Array:
+        """Put the columns of ``(..., W, N)`` back from a block's order."""
+        return x.reshape(*x.shape[:-2], self.step[1], -1, x.shape[-1]).swapaxes(-3, -2).reshape(x.shape)
+
 
 class PooledOutput(Output):
     """Takes and gives whole blocks, but holds only the maximum of each ``step``-sized window, and which tap won."""

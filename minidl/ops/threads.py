@@ -77,9 +77,18 @@ class _Job:
 
     def __init__(self, work: Callable[[Any], Any], items: Sequence[Any], collect: Callable[[Any, Any], None] | None):
         self.work, self.items, self.collect = work, items, collect
-        self.taken = self.done = 0
+        self.taken = self.done = self.helping = 0
         self.error: BaseException | None = None
-        self.changed = threading.Condition()
+        self.lock = threading.RLock()  # entered directly, since Ctrl-C can strike inside a Condition's own __enter__
+        self.changed = threading.Condition(self.lock)
+
+    def help(self) -> None:
+        with self.lock:
+            self.helping += 1
+        self.take_part()
+        with self.lock:
+            self.helping -= 1
+            self.changed.notify_all()
 
     def take_part(self) -> None:
         _threads.set(1)
@@ -87,12 +96,18 @@ class _Job:
             while self._do_next():
                 pass
         except BaseException as error:
-            with self.changed:
+            with self.lock:
                 self.error = self.error or error
                 self.changed.notify_all()
 
+    def finish(self) -> None:
+        """Wait for the helpers, after an error too: their items may be writing into the caller's arrays."""
+        with self.lock:
+            self.changed.notify_all()
+            self.changed.wait_for(lambda: not self.helping)
+
     def _do_next(self) -> bool:
-        with self.changed:
+        with self.lock:
             if self.error or self.taken == len(self.items):
                 return False
             index, self.taken = self.taken, self.taken + 1
@@ -100,17 +115,15 @@ class _Job:
             if getattr(library, "threading_layer", "") not in ("pthreads", "disabled"):
                 library.set_num_threads(1)
         result = self.work(self.items[index])
-        if self.collect and self.wait_until_done(index):
-            self.collect(self.items[index], result)
-        with self.changed:
-            self.done += 1
-            self.changed.notify_all()
+        if self.collect:
+            with self.lock:
+                self.changed.wait_for(lambda: self.error or self.done == index)
+            if not self.error:
+                self.collect(self.items[index], result)
+            with self.lock:
+                self.done += 1
+                self.changed.notify_all()
         return True
-
-    def wait_until_done(self, count: int) -> bool:
-        with self.changed:
-            self.changed.wait_for(lambda: self.error or self.done >= count)
-        return self.error is None
 
 
 class _Pool:
@@ -127,10 +140,14 @@ class _Pool:
             while self.helpers < helpers:
                 threading.Thread(target=self._serve, name="minidl", daemon=True).start()
                 self.helpers += 1
-        for _ in range(helpers):
-            self.invitations.put(functools.partial(contextvars.copy_context().run, job.take_part))
-        contextvars.copy_context().run(job.take_part)
-        job.wait_until_done(len(job.items))
+        try:
+            for _ in range(helpers):
+                self.invitations.put(functools.partial(contextvars.copy_context().run, job.help))
+            contextvars.copy_context().run(job.take_part)
+            job.finish()
+        except KeyboardInterrupt as error:  # it struck outside any item
+            job.error = error
+            job.finish()
         if job.error:
             raise job.error
         del job.work, job.collect  # an invitation still in the queue must not keep their arrays alive
@@ -146,7 +163,7 @@ class _Pool:
         The setting is the whole process's, so callers that have to change it take turns.
         """
         with self.blas_lock:
-            if _threaded_blas():
+            if any((library.get_num_threads() or 1) > 1 for library in _blas().lib_controllers):
                 try:
                     with _blas().limit(limits=1) as self.blas_limit:
                         yield
@@ -159,10 +176,6 @@ class _Pool:
 @functools.cache
 def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
-
-
-def _threaded_blas() -> list[Any]:
-    return [library for library in _blas().lib_controllers if (library.get_num_threads() or 1) > 1]
 
 
 def _start_afresh() -> None:

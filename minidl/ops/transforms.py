@@ -38,8 +38,12 @@ class Transform:
         raise NotImplementedError
 
 
+@dataclass(frozen=True)
 class FFT(Transform):
     """By SciPy or cuFFT."""
+
+    def __post_init__(self) -> None:
+        assert self.piles == 1
 
     def transform(self, pixels: Array, out: Array = None) -> Array:
         fft = fft_module(pixels)

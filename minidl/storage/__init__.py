@@ -50,6 +50,8 @@ def model_state(tensors: dict[str, Array]) -> dict[str, Array]:
 
 
 def _facts(classes: Any, input_shape: Any, notes: Any) -> dict[str, Any]:
+    if isinstance(classes, str):
+        raise TypeError(f"classes must be a list of names, got the text {classes!r}")
     if not isinstance(notes, dict | None):
         raise TypeError(f"notes must be a dict, got a {type(notes).__name__}")
     return {

@@ -34,7 +34,8 @@ def describe(net: Layer) -> dict[str, Any]:
         if id(value) in numbers:
             return {"same": numbers[id(value)]}
         if BUILT_IN.get(type(value).__name__) is not type(value):
-            return {"custom": type(value).__name__}
+            inside = [f"{name} {type(item).__name__}" for name, item in value.walk() if isinstance(item, Layer)]
+            return {"custom": type(value).__name__, "layers": inside}
         arguments = {argument.name: getattr(value, argument.name) for argument in constructor_arguments(type(value))}
         if "bias" in arguments:
             arguments["bias"] = arguments["bias"] is not None

@@ -9,10 +9,10 @@ from ..backend import Array, device_of, move, to_numpy
 from ..data.dataset import Dataset
 from ..layers.base import Layer, placement
 from ..layers.containers import all_built_in
-from ..losses import softmax_loss
+from ..losses import mse_loss, softmax_loss
 from ..ops.threads import each
 from ..validation import whole
-from .metrics import Loss, Meter, Score
+from .metrics import Loss, Meter, Score, labelled
 
 BATCH_SIZE = 256
 
@@ -34,20 +34,25 @@ def predict(net: Layer, x: Array, *, batch_size: int = BATCH_SIZE) -> Array:
 
 def evaluate(net: Layer, dataset: Dataset, *, loss: Loss = softmax_loss, batch_size: int = BATCH_SIZE) -> Score:
     """The ``.loss`` and ``.accuracy`` of a net in eval mode, with each sample counting once."""
+    dataset = labelled(dataset).numbered_as(net.classes)
     meter = Meter(loss, dataset)
-    _in_batches(net, dataset.x, batch_size, lambda cut, y: meter.add(y, move(dataset.y[cut], device_of(y))))
+
+    def collect(cut: slice, y: Array) -> None:
+        meter.add(y, move(dataset.y[cut], device_of(y)))
+
+    _in_batches(net, dataset.x, batch_size, collect, ours=getattr(loss, "func", loss) in (softmax_loss, mse_loss))
     return meter.score()
 
 
-def _in_batches(net: Layer, x: Array, size: int, collect: Callable[[slice, Any], Any]) -> None:
+def _in_batches(net: Layer, x: Array, size: int, collect: Callable[[slice, Any], Any], ours: bool = True) -> None:
     device, dtype = placement(net, x)
     cuts = [slice(start, start + size) for start in range(0, max(len(x), 1), whole("batch_size", size))]
 
     def work(cut: slice) -> Array:
         return net(move(x[cut], device).astype(dtype, copy=False))
 
-    # A batch for each core beats sharing out each layer, but only our own layers are known to be thread-safe.
-    if device == "cpu" and all_built_in(net):
+    # A batch for each core beats sharing out each layer, but only our layers and losses are sure to be thread-safe.
+    if device == "cpu" and ours and all_built_in(net):
         return each(x, work, cuts, collect, divisible=True)
     for cut in cuts:
         collect(cut, work(cut))

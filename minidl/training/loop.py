@@ -16,7 +16,7 @@ from ..storage.files import PathLike
 from ..validation import whole
 from .checkpoint import Checkpoint
 from .inference import evaluate
-from .metrics import Loss, Meter, Record
+from .metrics import Loss, Meter, Record, labelled
 
 REPORT_SECONDS = 0.25  # between readings of the loss, each of which makes a GPU wait
 
@@ -44,17 +44,19 @@ def fit(
     if not set(optimizer.params) & set(net.parameters()):
         raise ValueError("the optimizer has none of this net's parameters: make it from net.parameters()")
     device, dtype = placement(net, train.x)
+    meters = [meter]
     if validation is not None:
-        Meter(loss, validation)  # refuses unlabelled samples now, not after an epoch
-        validation = _near(validation, device)
+        validation = _near(labelled(validation).numbered_as(train.classes), device)
+        meters.append(Meter(loss, validation))  # only to refuse bad labels now, and not after an epoch
     train = _near(train, device)
     cuts = _cuts(len(train), whole("batch_size", batch_size))
     saved = None if checkpoint is None else Checkpoint(checkpoint, net, optimizer, train)
     records = saved.resume(epochs) if saved else []
     if records:
         print(f"continuing from {checkpoint}, which holds {len(records)} of {epochs} epochs", file=sys.stderr)
+    net.classes = train.classes or net.classes
     for parameter in (*net.parameters(), *optimizer.params):
-        parameter.grad.fill(0)
+        array_module(parameter.grad).copyto(parameter.grad, 0)
 
     for epoch in range(len(records) + 1, epochs + 1):
         started = reported = time.perf_counter()
@@ -64,10 +66,13 @@ def fit(
             for x, y in bar:
                 x = move(x, device).astype(dtype, copy=False)
                 output, cache = checked_forward(net, augment(x) if augment else x)
+                while meters:
+                    meters.pop().check(output)
                 gradient = meter.add(output, move(y, device))
                 if device == "cpu":  # where looking is free, a bad step never reaches the weights
                     _require_finite([meter.total_loss], "loss", epoch)
                 net.backward_params(gradient, cache)
+                del output, cache  # or two batches' activations would be alive during the next forward
                 optimizer.step()
                 if time.perf_counter() - reported > REPORT_SECONDS:
                     score, reported = meter.score(), time.perf_counter()

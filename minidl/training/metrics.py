@@ -44,11 +44,7 @@ class Meter:
     """Applies a loss to batches of one data set and keeps the totals. Only ``score`` waits for a GPU."""
 
     def __init__(self, loss: Loss, dataset: Dataset):
-        if not isinstance(dataset, Dataset):
-            raise TypeError(f"expected a Dataset, as in Dataset(x, y), got a {type(dataset).__name__}")
-        if dataset.y is None or len(dataset) == 0:
-            raise ValueError(f"expected samples with labels, got {dataset}")
-        self.labels = to_numpy(dataset.y)
+        self.labels = to_numpy(labelled(dataset).y)
         function, options = (loss.func, loss.keywords) if isinstance(loss, functools.partial) else (loss, {})
         # softmax_loss checks each batch's labels on the host. Checking all of them once spares a GPU that trip.
         self.unchecked = function is softmax_loss
@@ -61,11 +57,15 @@ class Meter:
         self.total_loss: Any = 0.0
         self.correct: Any = None
 
-    def add(self, output: Array, target: Array) -> Array:
-        """Count a batch in, and return the gradient of its loss."""
+    def check(self, output: Array) -> None:
+        """Check all labels against the number of classes, once."""
         if self.unchecked:
             check_labels(self.labels, (len(self.labels), *output.shape[1:]))
             self.unchecked = False
+
+    def add(self, output: Array, target: Array) -> Array:
+        """Count a batch in, and return the gradient of its loss."""
+        self.check(output)
         loss, gradient = self.loss(output, target)
         self.samples += len(output)
         self.total_loss += array_module(output).asarray(loss).astype(np.float64) * len(output)
@@ -77,6 +77,14 @@ class Meter:
     def score(self) -> Score:
         accuracy = None if self.correct is None else int(self.correct) / self.samples
         return Score(float(self.total_loss) / self.samples, accuracy)
+
+
+def labelled(dataset: Dataset) -> Dataset:
+    if not isinstance(dataset, Dataset):
+        raise TypeError(f"expected a Dataset, as in Dataset(x, y), got a {type(dataset).__name__}")
+    if dataset.y is None or len(dataset) == 0:
+        raise ValueError(f"expected samples with labels, got {dataset}")
+    return dataset
 
 
 def _are_classes(labels: Array) -> bool:
