@@ -106,14 +106,19 @@ def both_passes(who, shape, filters, k, groups=1, padding=0):
     return run
 
 
-def matching(who):
+def matching(who, photo=False):
+    """Returns the scores around the match: the peers lose accuracy in a photo's flat parts."""
     image = np.random.default_rng(0).random((1024, 1024), np.float32)
-    template = image[300:350, 500:550].copy()
+    if photo:  # minidl redoes tiles with a nearly flat sky in float64
+        from skimage import data
+
+        image = np.tile(data.camera(), (2, 2)) / np.float32(255)
+    template, near = image[130:180, 220:270].copy(), np.s_[120:140, 210:230]
     if who == "minidl":
-        return lambda: dl.match_template(image, template)
+        return lambda: dl.match_template(image, template)[near]
     if who == "scikit-image":
         from skimage.feature import match_template
 
-        return lambda: match_template(image, template)
+        return lambda: match_template(image, template)[near]
     cv2 = opencv()
-    return lambda: cv2.matchTemplate(image, template, cv2.TM_CCOEFF_NORMED)
+    return lambda: cv2.matchTemplate(image, template, cv2.TM_CCOEFF_NORMED)[near]

@@ -22,6 +22,12 @@ def against(work, *peers):
     return partial(work, "minidl"), {peer: partial(work, peer) for peer in peers}
 
 
+def matching(peer, target):
+    for image in ("noise", "a photo"):
+        contenders = against(partial(kernels.matching, photo=image != "noise"), peer)
+        yield f"`match_template`, 50×50 in 1024×1024 of {image}", peer, target, *contenders
+
+
 def headline():
     yield "`mnist_cnn` step, batch 64", "PyTorch tuned", 0.8, *step("mnist")
     by_batch = {size: partial(nets.torch_predict, size) for size in (32, 64, 128, 256)}
@@ -31,7 +37,7 @@ def headline():
     for k in KERNEL_SIZES:
         contenders = against(partial(kernels.one_image, k=k), "filter2D", "matchTemplate")
         yield f"`conv2d`, 1024×1024, k = {k}", "OpenCV, the quicker", 1.0, *contenders
-    yield "`match_template`, 50×50 in 1024×1024", "OpenCV", 1.5, *against(kernels.matching, "OpenCV")
+    yield from matching("OpenCV", 1.5)
 
 
 def methods():
@@ -56,7 +62,7 @@ def large():
     for name, sizes in layers.items():
         for peers in ("PyTorch", "channels_last"), ("fft-conv-pytorch",):
             yield f"{name}, both passes", peers[0], 0.5, *against(partial(kernels.both_passes, **sizes), *peers)
-    yield "`match_template`, 50×50 in 1024×1024", "scikit-image", 0.5, *against(kernels.matching, "scikit-image")
+    yield from matching("scikit-image", 0.5)
 
 
 def batches():
