@@ -109,7 +109,7 @@ def both_passes(who, shape, filters, k, groups=1, padding=0):
 def matching(who, photo=False):
     """Returns the scores around the match: the peers lose accuracy in a photo's flat parts."""
     image = np.random.default_rng(0).random((1024, 1024), np.float32)
-    if photo:  # minidl redoes tiles with a nearly flat sky in float64
+    if photo:  # a nearly flat sky can make minidl redo a tile in float64
         from skimage import data
 
         image = np.tile(data.camera(), (2, 2)) / np.float32(255)

@@ -63,7 +63,7 @@ class TemplateScorer:
         return scores.clip(-1, 1)
 
     def _estimate(self, pixels: Array, low: float, high: float, dtype: Any) -> tuple[Array, Array]:
-        """The scores, and where rounding in ``dtype`` could have moved them by more than about 5e-4."""
+        """The scores, and where rounding in ``dtype`` could have moved them by more than about 1e-3."""
         xp, fft, count = array_module(pixels), fft_module(pixels), self.template.size
         centred = pixels.astype(np.result_type(pixels.dtype, dtype))
         centred -= float(pixels[:, ::8, ::8].mean(dtype=np.float64))
@@ -78,7 +78,7 @@ class TemplateScorer:
         spread = squares - sums * sums * (1 / count)
         # A running sum errs in proportion to its own window, and the FFT in proportion to the whole tile.
         epsilon = float(np.finfo(dtype).eps)
-        least = squares * (4e3 * epsilon) + float(squares.max()) * (1e4 * epsilon) ** 2
+        least = squares * (2e3 * epsilon) + float(squares.max()) * (1e4 * epsilon) ** 2
         return products / xp.sqrt(xp.maximum(spread, least)), spread <= least
 
     def _spectrum(self, dtype: Any) -> Array:
