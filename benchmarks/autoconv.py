@@ -123,7 +123,7 @@ def chart(path):
         chosen = [row[int(cost.choose_method(shape, False) == "fft")] for row, shape in zip(times, shapes)]
         axes.semilogy(kernels, times, label=["Conv", "FFTConv"])
         axes.semilogy(kernels, chosen, "ko", fillstyle="none", label="AutoConv's choice")
-        title = "batch {0}, {1} to {2} channels, {3}×{3}".format(*sizes)
+        title = "batch {0}, {3}×{3}\n{1} to {2} channels".format(*sizes)
         axes.set(title=title, xlabel="kernel size", ylabel="ms, forward and backward", xticks=kernels)
     axes.legend()
     figure.savefig(path, dpi=100)
