@@ -44,10 +44,10 @@ def fit(
     if not set(optimizer.params) & set(net.parameters()):
         raise ValueError("the optimizer has none of this net's parameters: make it from net.parameters()")
     device, dtype = placement(net, train.x)
-    meters = [meter]
+    held_out = None
     if validation is not None:
         validation = _near(labelled(validation).numbered_as(train.classes), device)
-        meters.append(Meter(loss, validation))  # only to refuse bad labels now, and not after an epoch
+        held_out = Meter(loss, validation)  # only to refuse bad labels now, and not after an epoch
     train = _near(train, device)
     cuts = _cuts(len(train), whole("batch_size", batch_size))
     saved = None if checkpoint is None else Checkpoint(checkpoint, net, optimizer, train)
@@ -66,8 +66,8 @@ def fit(
             for x, y in bar:
                 x = move(x, device).astype(dtype, copy=False)
                 output, cache = checked_forward(net, augment(x) if augment else x)
-                while meters:
-                    meters.pop().check(output)
+                if held_out:
+                    held_out.check(output)
                 gradient = meter.add(output, move(y, device))
                 if device == "cpu":  # where looking is free, a bad step never reaches the weights
                     _require_finite([meter.total_loss], "loss", epoch)
