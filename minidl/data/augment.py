@@ -3,7 +3,7 @@
 import math
 
 from ..backend import Array, array_module
-from ..ops.pieces import batch_first, batch_last
+from ..ops.memory import batch_first, batch_last
 from ..randomness import uniform
 from ..validation import floating, real, require_images
 

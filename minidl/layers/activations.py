@@ -3,7 +3,8 @@
 import math
 
 from ..backend import Array, array_module
-from ..ops.pieces import batch_first, elementwise
+from ..ops.memory import batch_first
+from ..ops.pieces import elementwise
 from ..randomness import uniform
 from ..validation import floating, real
 from .base import Layer

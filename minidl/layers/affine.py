@@ -1,7 +1,7 @@
 """The fully connected layer."""
 
 from ..backend import Array
-from ..ops.pieces import threaded_matmul
+from ..ops.products import threaded_matmul
 from ..validation import whole
 from .base import Layer
 from .tensors import Parameter, initial, operands, upstream

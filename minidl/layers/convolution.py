@@ -4,7 +4,7 @@ from ..backend import Array
 from ..ops import convolution
 from ..ops.convolution import ConvCache
 from ..ops.geometry import ConvShape, Size, Window
-from ..ops.pieces import batch_first
+from ..ops.memory import batch_first
 from ..validation import require_images, whole
 from .base import Layer
 from .tensors import Parameter, Shape, initial, operands, upstream

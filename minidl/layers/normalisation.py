@@ -1,7 +1,8 @@
 """Batch normalisation."""
 
 from ..backend import Array, array_module
-from ..ops.pieces import batch_first, batch_last, in_runs
+from ..ops.memory import batch_first, batch_last, empty
+from ..ops.pieces import in_runs
 from ..validation import whole
 from .base import Layer
 from .mode import is_training
@@ -33,7 +34,7 @@ class BatchNorm(Layer):
         if training and count < 2:
             raise ValueError(f"training needs more than one value a channel, got shape {x.shape}")
         mean, variance = mean.copy(), variance.copy()
-        centred, y = xp.empty(rows.shape, x.dtype), xp.empty(rows.shape, x.dtype)
+        centred, y = empty(rows.shape, x), empty(rows.shape, x)
 
         def work(run: slice) -> None:
             if training:
@@ -54,7 +55,7 @@ class BatchNorm(Layer):
         centred, inverse_std, shape, training = cache
         xp, dy, count = array_module(centred), _rows(upstream(dy, shape, centred)), centred.shape[1]
         gain = (self.weight.value * inverse_std).astype(dy.dtype, copy=False)
-        dx = xp.empty(dy.shape, dy.dtype)
+        dx = empty(dy.shape, dy)
 
         def work(run: slice) -> None:
             dbias, dweight = dy[run].sum(axis=1), _row_dots(dy[run], centred[run]) * inverse_std[run]

@@ -3,7 +3,7 @@
 from ..backend import Array, array_module
 from ..ops import pooling
 from ..ops.geometry import Grid, Size, Window
-from ..ops.pieces import batch_first, batch_last
+from ..ops.memory import batch_first, batch_last
 from ..validation import floating, pair, require_images
 from .base import Layer
 from .tensors import Shape, upstream

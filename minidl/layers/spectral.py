@@ -6,7 +6,8 @@ the other layers apply to it unchanged. Frequency zero is in the middle row, ``r
 
 from ..backend import Array, array_module, fft_module
 from ..ops.geometry import Size
-from ..ops.pieces import batch_first, batch_last, matmul
+from ..ops.memory import batch_first, batch_last
+from ..ops.products import matmul
 from ..ops.threads import sharing_cores
 from ..ops.transforms import complex_type
 from ..validation import floating, pair, require_images, whole

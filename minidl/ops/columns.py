@@ -4,18 +4,17 @@ import math
 
 from ..backend import Array, array_module
 from .geometry import ConvShape, Region
+from .memory import empty
 from .outputs import Output
-from .pieces import blocks, matmul, piece_bytes
+from .pieces import blocks, piece_bytes
+from .products import matmul
 from .threads import each
 from .windows import fold, unfold
 
 
-def forward(x: Array, weight: Array, bias: Array | None, shape: ConvShape, y: Output) -> None:
+def forward(x: Array, weight: Array, shape: ConvShape, y: Output) -> None:
     """``y = filters @ columns``, one piece of the output at a time."""
-    xp = array_module(x)
-    offsets = xp.zeros(len(weight), x.dtype) if bias is None else bias
-    filters = xp.concatenate([weight.reshape(len(weight), -1), offsets[:, None]], axis=1)
-    filters = filters.reshape(shape.groups, shape.filters, -1)  # (G, F, C*kh*kw + 1)
+    filters = weight.reshape(shape.groups, shape.filters, -1)  # (G, F, C*kh*kw)
 
     def work(piece: Region) -> None:
         columns = _column_matrix(x, shape, piece, y)
@@ -24,11 +23,11 @@ def forward(x: Array, weight: Array, bias: Array | None, shape: ConvShape, y: Ou
     each(x, work, _pieces(x, shape, y.step))
 
 
-def backward(dy: Output, x: Array, weight: Array, shape: ConvShape, need_dx: bool) -> tuple[Array, Array, Array]:
-    """``(dx, dweight, dbias)``. The columns are made again, since keeping them would cost ``kh * kw`` images."""
+def backward(dy: Output, x: Array, weight: Array, shape: ConvShape, need_dx: bool) -> tuple[Array, Array]:
+    """``(dx, dweight)``. The columns are made again, since keeping them would cost ``kh * kw`` images."""
     xp = array_module(x)
     filters = weight.reshape(shape.groups, shape.filters, -1)
-    dfilters = xp.zeros((shape.groups, shape.filters, shape.window_size + 1), x.dtype)
+    dfilters = xp.zeros(filters.shape, x.dtype)
     dx = xp.zeros(x.shape, x.dtype) if need_dx else None
 
     def work(piece: Region) -> tuple[Array, Array]:
@@ -46,7 +45,7 @@ def backward(dy: Output, x: Array, weight: Array, shape: ConvShape, need_dx: boo
             shape.grid.add_patch(dx[shape.channels_of(piece[0])], piece[1:], result[1])
 
     each(x, work, _pieces(x, shape, dy.step), collect)
-    return dx, dfilters[:, :, :-1].reshape(weight.shape), dfilters[:, :, -1].reshape(-1)
+    return dx, dfilters.reshape(weight.shape)
 
 
 def windows_per_piece(shape: ConvShape, numbers: int) -> int:
@@ -67,13 +66,11 @@ def _pieces(x: Array, shape: ConvShape, step: tuple[int, int]) -> list[Region]:
 
 
 def _column_matrix(x: Array, shape: ConvShape, piece: Region, output: Output) -> Array:
-    """``(G, C*kh*kw + 1, windows)``. The last row is ones, so the bias is one more weight and needs no pass."""
+    """``(G, C*kh*kw, windows)``."""
     windows = unfold(shape.grid.read_patch(x[shape.channels_of(piece[0])], piece[1:]), shape.grid)
-    groups = len(windows) // shape.channels
-    columns = array_module(x).empty((groups, shape.window_size + 1, math.prod(windows.shape[3:])), x.dtype)
-    windows = output.dealt(windows.reshape(groups, shape.channels, *windows.shape[1:]))
-    columns[:, :-1].reshape(windows.shape)[...] = windows
-    columns[:, -1] = 1
+    columns = empty((len(windows) // shape.channels, shape.window_size, math.prod(windows.shape[3:])), x)
+    windows = output.dealt(windows)
+    columns.reshape(windows.shape)[...] = windows
     return columns
 
 

@@ -10,8 +10,9 @@ from ..validation import numeric, require_images, whole
 from . import columns, cost, loops
 from .fourier import FourierConv, Plan
 from .geometry import ConvShape, Size, Window
+from .memory import batch_first, batch_last, empty
 from .outputs import Output, PooledOutput
-from .pieces import batch_first, batch_last, piece_bytes
+from .pieces import piece_bytes
 from .threads import sharing_cores
 from .transforms import MatrixDFT
 from .windows import fold, unfold
@@ -49,13 +50,13 @@ def forward(
     with sharing_cores(x):
         fourier = FourierConv(x, weight, shape, plan, keep) if plan else None
         if pool and _pools_well(shape, plan, pool):
-            y: Output = PooledOutput.empty(shape.output_shape, x, pool, keep)
+            y: Output = PooledOutput.empty(shape.output_shape, x, bias, pool, keep)
         else:
-            y = Output(array_module(x).empty(shape.output_shape, x.dtype))
+            y = Output(empty(shape.output_shape, x), bias)
         if fourier:
-            fourier.forward(bias, y)
+            fourier.forward(y)
         else:
-            columns.forward(x, weight, bias, shape, y)
+            columns.forward(x, weight, shape, y)
     return batch_first(y.array), ConvCache(x, weight, shape, fourier, y)
 
 
@@ -72,9 +73,10 @@ def backward(dy: Array, cache: ConvCache, need_dx: bool) -> tuple[Array, Array, 
     gradient = y.gradient(batch_last(dy))
     with sharing_cores(x):
         if fourier:
-            dx, dweight, dbias = fourier.backward(gradient, need_dx)
+            dx, dweight = fourier.backward(gradient, need_dx)
         else:
-            dx, dweight, dbias = columns.backward(gradient, x, weight, shape, need_dx)
+            dx, dweight = columns.backward(gradient, x, weight, shape, need_dx)
+        dbias = None if y.bias is None else gradient.array.reshape(len(weight), -1).sum(axis=1)
     return batch_first(dx) if need_dx else None, dweight, dbias
 
 

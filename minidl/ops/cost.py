@@ -87,11 +87,11 @@ def im2col_counts(shape: ConvShape, gpu: bool) -> dict[str, float]:
 def fourier_counts(shape: ConvShape, plan: Plan, gpu: bool) -> dict[str, float]:
     samples, groups, channels, filters, (rows, cols) = shape
     height, width = plan.size
-    down = height // 2 + 1
+    down = plan.half_height
     frequencies, pairs, maps = down * width, groups * filters * channels, groups * (filters + channels)
     positions = math.ceil(rows.outputs / rows.fit(height)) * math.ceil(cols.outputs / cols.fit(width))
     tiles, spectra = positions * math.ceil(samples / plan.samples), positions * samples * maps
-    bands = len(plan.bands(shape, _piece_bytes(gpu) // 8))
+    bands = len(plan.bands(shape, _piece_bytes(gpu) // 4))
     kernels = pairs * (tiles + 2 * (1 if 8 * pairs * frequencies <= KEPT_BYTES else tiles)) / 3  # dW is every tile's
 
     def one_transform(used_rows: int, used_cols: int) -> float:

@@ -13,8 +13,10 @@ from typing import NamedTuple, TypeAlias
 
 from ..backend import Array, array_module
 from .geometry import ConvShape, Region
+from .memory import empty
 from .outputs import Output
-from .pieces import in_runs, matmul, piece_bytes, runs
+from .pieces import in_runs, piece_bytes, runs
+from .products import matmul
 from .threads import each
 from .transforms import ACROSS, DOWN, Transform
 
@@ -46,10 +48,14 @@ class Plan(NamedTuple):
             cuts.append([slice(start, min(start + step, axis.outputs)) for start in range(0, axis.outputs, step)])
         return list(itertools.product(*cuts, runs(shape.samples, self.samples)))
 
-    def bands(self, shape: ConvShape, numbers: int) -> list[slice]:
-        """Runs of rows of a spectrum, such that input, kernel and output come to about so many complex numbers."""
+    def bands(self, shape: ConvShape, reals: int) -> list[slice]:
+        """Runs of rows of a spectrum, such that input, kernel and output come to about so many real numbers."""
         maps = shape.groups * (shape.filters * shape.channels + (shape.filters + shape.channels) * self.samples)
-        return runs(self.size[0] // 2 + 1, numbers // (maps * self.size[1]))
+        return runs(self.half_height, reals // (maps * self.size[1] * self.kind.reals))
+
+    @property
+    def half_height(self) -> int:
+        return self.kind.half_height(self.size[0])
 
 
 class FourierConv:
@@ -64,39 +70,38 @@ class FourierConv:
         rows, cols = shape.grid
         self.stride, self.dilation = (rows.stride, cols.stride), (rows.dilation, cols.dilation)
         self.tiles = plan.tiles(shape)
-        self.bands = plan.bands(shape, piece_bytes(x) // (2 * x.itemsize))
+        self.bands = plan.bands(shape, piece_bytes(x) // x.itemsize)
         self.divisible = len(self.bands) > 1 and len(x) + len(weight) > 2  # can threads share one tile?
-        self.inputs: dict[tuple[int, int], Array] = {}  # by tile, and by a band's first row
-        self.kernels: dict[int, Array] = {}
+        self.half_inputs: dict[int, Array] = {}  # by tile
+        self.kernels: dict[int, Array] = {}  # by a band's first row
         # The filters are one image whose "samples" are the pairs of filter and channel: (1, kh, kw, F*C).
-        taps = weight.transpose(2, 3, 0, 1).reshape(1, rows.kernel, cols.kernel, -1) / math.prod(plan.size)
+        taps = empty((1, rows.kernel, cols.kernel, len(weight) * shape.channels), x)
+        array_module(x).multiply(
+            weight.reshape(taps.shape[3], -1).T, 1 / math.prod(plan.size), out=taps.reshape(-1, taps.shape[3])
+        )
         down, self.kernel_across = plan.transforms(spacing=self.dilation, conjugate=True)
-        self.half_kernel = down.transform(array_module(x).ascontiguousarray(taps))
-        self.keeps_inputs = keep and self._fits(len(x) * plan.samples * len(self.tiles))
-        self.keeps_kernels = (keep or len(self.tiles) > 1) and self._fits(taps.shape[3])
+        self.half_kernel = down.transform(taps)
+        spectrum_bytes = plan.half_height * plan.size[1] * plan.kind.reals * x.itemsize
+        self.keeps_inputs = keep and len(x) * plan.samples * len(self.tiles) * spectrum_bytes <= KEPT_BYTES
+        self.keeps_kernels = len(self.tiles) > 1 and taps.shape[3] * spectrum_bytes <= KEPT_BYTES
 
-    def _fits(self, spectra: int) -> bool:
-        return spectra * self.bands[-1].stop * self.plan.size[1] * self.half_kernel.itemsize <= KEPT_BYTES
-
-    def forward(self, bias: Array | None, y: Output) -> None:
+    def forward(self, y: Output) -> None:
         x, filters = self.x, len(y.array)
-        if self.keeps_kernels and len(self.tiles) > 1:
+        if self.keeps_kernels:
             each(x, self._kernel, self.bands)
         output_down, output_across = self.plan.transforms(spacing=self.stride, piles=y.step[1])
 
         def one_tile(index: int) -> None:
             input_band, tile = self._input(index), self.tiles[index]
-            half_y = self._empty_half(filters, tile)
+            half_y, width = self._empty_half(filters, tile), tile[1].stop - tile[1].start
 
             def one_band(band: slice) -> None:
                 nonlocal half_y
                 mixed = self._mix(self._kernel(band), input_band(band))  # (F, band, V, N)
-                if bias is not None and band.start == 0:
-                    mixed[:, 0, 0] += bias[:, None]  # a constant lives at frequency zero
                 if len(self.bands) == 1:  # nothing to put together, so no need to copy into place
-                    half_y = output_across.inverse(mixed, half_y.shape[2])
+                    half_y = output_across.inverse(mixed, width)
                 else:
-                    output_across.inverse(mixed, half_y.shape[2], half_y[:, band])
+                    output_across.inverse(mixed, width, half_y[:, band])
 
             def some_filters(run: slice) -> None:
                 y.write((run, *tile), lambda out: output_down.inverse(half_y[run], out.shape[1], out))
@@ -106,48 +111,50 @@ class FourierConv:
 
         each(x, one_tile, range(len(self.tiles)), divisible=self.divisible)
 
-    def backward(self, dy: Output, need_dx: bool) -> tuple[Array, Array, Array]:
-        """``(dx, dweight, dbias)``."""
-        x, xp, (rows, cols) = self.x, array_module(self.x), self.shape.grid
-        dx: Array = xp.zeros(x.shape, x.dtype) if need_dx else None
-        dtaps = xp.zeros((1, rows.kernel, *self.half_kernel.shape[2:]), x.dtype)
-        dbias = xp.zeros(len(dy.array), x.dtype)
+    def backward(self, dy: Output, need_dx: bool) -> tuple[Array, Array]:
+        """``(dx, dweight)``."""
+        x, xp, (rows, cols), filters = self.x, array_module(self.x), self.shape.grid, len(dy.array)
+        dx: Array = None
+        if need_dx:
+            dx = empty(x.shape, x)
+            if len(self.tiles) > 1 or x[self._source(0)[0]].shape != x.shape:
+                dx[...] = 0
+        dtaps = xp.zeros((1, rows.kernel, cols.kernel, self.half_kernel.shape[3]), x.dtype)
         dy_down, dy_across = self.plan.transforms(spacing=self.stride, conjugate=True, piles=dy.step[1])
         dw_down, dw_across = self.plan.transforms(spacing=self.dilation)
 
-        def one_tile(index: int) -> tuple[Array, Array, Array]:
+        def one_tile(index: int) -> tuple[Array, Array]:
             input_band, (source, start) = self._input(index), self._source(index)
             dx_down, dx_across = self.plan.transforms(start, conjugate=True)
-            half_dy = self._empty_half(len(dbias), self.tiles[index])
+            half_dy = self._empty_half(filters, self.tiles[index])
             _by_channel(half_dy, lambda run: dy_down.transform(dy.read((run, *self.tiles[index])), half_dy[run]))
-            half_dx, half_dw = self._empty_half(len(x), source[1:]), xp.empty_like(self.half_kernel)
+            half_dx, half_dw = self._empty_half(len(x), source[1:]), empty(self.half_kernel.shape, self.half_kernel)
 
             def one_band(band: slice) -> None:
                 dmixed = self._matrices(dy_across.transform(half_dy[:, band]))
                 dkernel = matmul(dmixed, input_band(band).swapaxes(3, 4))  # (band, V, G, F, C)
                 dw_across.inverse(dkernel.reshape(1, *dkernel.shape[:2], -1), cols.kernel, half_dw[:, band])
+                del dkernel
                 if need_dx:
                     dspectrum = self._mix(self._kernel(band).swapaxes(3, 4), dmixed)
-                    dx_across.inverse(dspectrum, half_dx.shape[2], half_dx[:, band])
+                    dx_across.inverse(dspectrum, x[source].shape[2], half_dx[:, band])
 
             each(x, one_band, self.bands)
             dpatch: Array = None
             if need_dx:
-                dpatch = dx[source] if len(self.tiles) == 1 else xp.empty(x[source].shape, x.dtype)
+                dpatch = dx[source] if len(self.tiles) == 1 else empty(x[source].shape, x)
                 _by_channel(half_dx, lambda run: dx_down.inverse(half_dx[run], dpatch.shape[1], dpatch[run]))
-            column_sums = half_dy[:, 0].real
-            return dpatch, dw_down.inverse(half_dw, rows.kernel), column_sums.sum(axis=(1, 2))
+            return dpatch, dw_down.inverse(half_dw, rows.kernel)
 
-        def collect(index: int, result: tuple[Array, Array, Array]) -> None:
+        def collect(index: int, result: tuple[Array, Array]) -> None:
             if need_dx and len(self.tiles) > 1:  # neighbouring tiles share pixels
                 overlapping = dx[self._source(index)[0]]
                 overlapping += result[0]
             xp.add(dtaps, result[1], out=dtaps)
-            xp.add(dbias, result[2], out=dbias)
 
         each(x, one_tile, range(len(self.tiles)), collect, divisible=self.divisible)
-        dweight = dtaps.reshape(rows.kernel, cols.kernel, len(dy.array), -1).transpose(2, 3, 0, 1)
-        return dx, dweight / math.prod(self.plan.size), dbias
+        dweight = dtaps.reshape(rows.kernel, cols.kernel, filters, -1).transpose(2, 3, 0, 1)
+        return dx, dweight / math.prod(self.plan.size)
 
     def _source(self, index: int) -> tuple[Region, Pair]:
         """The part of ``x`` under a tile, and how much padding lies above and left of it there."""
@@ -156,21 +163,17 @@ class FourierConv:
 
     def _input(self, index: int) -> Callable[[slice], Array]:
         """A function that gives any band of a tile's spectrum, as ``(band, V, G, C, N)``."""
-        if (index, 0) in self.inputs:
-            return lambda band: self.inputs[index, band.start]
         source, start = self._source(index)
         down, across = self.plan.transforms(start)
-        pixels, half = self.x[source], self._empty_half(len(self.x), source[1:])
-        if len(pixels) == 1:  # nothing to share out, so no need to copy into place
+        pixels, half = self.x[source], self.half_inputs.get(index)
+        if half is None and len(pixels) == 1:  # nothing to share out, so no need to copy into place
             half = down.transform(pixels)
-        else:
+        elif half is None:
+            half = self._empty_half(len(pixels), source[1:])
             _by_channel(half, lambda run: down.transform(pixels[run], half[run]))
-
-        def input_band(band: slice) -> Array:
-            spectrum = self._matrices(across.transform(half[:, band]))
-            return self.inputs.setdefault((index, band.start), spectrum) if self.keeps_inputs else spectrum
-
-        return input_band
+        if self.keeps_inputs:
+            self.half_inputs[index] = half
+        return lambda band: self._matrices(across.transform(half[:, band]))
 
     def _kernel(self, band: slice) -> Array:
         """``(band, V, G, F, C)``."""
@@ -181,9 +184,8 @@ class FourierConv:
         return self.kernels.setdefault(band.start, spectrum) if self.keeps_kernels else spectrum
 
     def _empty_half(self, channels: int, region: Region) -> Array:
-        """``(C, U, W, N)``."""
         _, width, samples = (run.stop - run.start for run in region)
-        return array_module(self.x).empty((channels, self.bands[-1].stop, width, samples), self.half_kernel.dtype)
+        return self.plan.kind.empty_half(self.plan.size[0], (channels, width, samples), self.x)
 
     def _matrices(self, spectrum: Array) -> Array:
         """View ``(G*C, band, V, N)`` as a matrix for each frequency and group: ``(band, V, G, C, N)``."""
@@ -192,7 +194,7 @@ class FourierConv:
     def _mix(self, left: Array, right: Array) -> Array:
         """The product of two stacks of matrices, as a spectrum."""
         band, across, groups, channels, _ = left.shape
-        spectrum = array_module(left).empty((groups * channels, band, across, right.shape[4]), left.dtype)
+        spectrum = empty((groups * channels, band, across, right.shape[4]), left)
         matmul(left, right, self._matrices(spectrum))
         return spectrum
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from ..backend import Array, array_module
+from ..backend import Array
 from .geometry import Region
+from .memory import empty
 from .pooling import route, running_max
 
 
@@ -16,11 +17,18 @@ class Output:
 
     step = (1, 1)
 
-    def __init__(self, array: Array):
-        self.array = array
+    def __init__(self, array: Array, bias: Array | None = None):
+        self.array, self.bias = array, bias
 
     def write(self, block: Region, fill: Callable[[Array], object]) -> None:
+        """Have ``fill`` write the block's pixels into an array, and add the bias."""
         fill(self.array[block])
+        self._add_bias(block)
+
+    def _add_bias(self, block: Region) -> None:
+        if self.bias is not None:
+            pixels = self.array[block]
+            pixels += self.bias[block[0], None, None, None]
 
     def read(self, block: Region) -> Array:
         return self.array[block]
@@ -40,19 +48,22 @@ class Output:
 class PooledOutput(Output):
     """Takes and gives whole blocks, but holds only the maximum of each ``step``-sized window, and which tap won."""
 
-    def __init__(self, array: Array, step: tuple[int, int], wins: Array):
-        self.array, self.step, self.wins = array, step, wins
+    def __init__(self, array: Array, bias: Array | None, step: tuple[int, int], wins: Array):
+        self.array, self.bias, self.step, self.wins = array, bias, step, wins
 
     @classmethod
-    def empty(cls, shape: tuple[int, ...], like: Array, step: tuple[int, int], keep: bool) -> "PooledOutput":
-        xp, (filters, height, width, samples) = array_module(like), shape
-        y = xp.empty((filters, height // step[0], width // step[1], samples), like.dtype)
-        return cls(y, step, xp.empty(((step[0] * step[1] - 1) * keep, *y.shape), bool))
+    def empty(
+        cls, shape: tuple[int, ...], like: Array, bias: Array | None, step: tuple[int, int], keep: bool
+    ) -> "PooledOutput":
+        filters, height, width, samples = shape
+        y = empty((filters, height // step[0], width // step[1], samples), like)
+        return cls(y, bias, step, empty(((step[0] * step[1] - 1) * keep, *y.shape), like, bool))
 
     def write(self, block: Region, fill: Callable[[Array], object]) -> None:
         pooled, pixels, taps = self._scratch(block)
         fill(pixels)
         running_max(taps, self.wins[:, *pooled], self.array[pooled])
+        self._add_bias(pooled)
 
     def read(self, block: Region) -> Array:
         pooled, pixels, taps = self._scratch(block)
@@ -60,12 +71,12 @@ class PooledOutput(Output):
         return pixels
 
     def gradient(self, dy: Array) -> "Output":
-        return PooledOutput(dy, self.step, self.wins)
+        return PooledOutput(dy, None, self.step, self.wins)
 
     def _scratch(self, block: Region) -> tuple[Region, Array, list[Array]]:
         """Where a block lies once pooled, room for its pixels, and a view of them for each tap in row-major order."""
         (filters, rows, cols, samples), (down, across) = block, self.step
         rows, cols = slice(rows.start // down, rows.stop // down), slice(cols.start // across, cols.stop // across)
-        pixels = array_module(self.array).empty([run.stop - run.start for run in block], self.array.dtype)
+        pixels = empty([run.stop - run.start for run in block], self.array)
         windows = pixels.reshape(len(pixels), -1, down * across, cols.stop - cols.start, pixels.shape[3])
         return (filters, rows, cols, samples), pixels, [windows[:, :, tap] for tap in range(down * across)]

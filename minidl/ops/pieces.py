@@ -1,39 +1,15 @@
-"""Memory order, and cutting work into pieces that fit the cache."""
+"""Cutting work into pieces that fit the cache."""
 
-import ctypes
 import itertools
 import math
-import os
-import sys
 from collections.abc import Callable, Sequence
 
-from ..backend import Array, array_module, on_gpu
+from ..backend import Array, on_gpu
+from .memory import empty_like
 from .threads import each
 
 CPU_PIECE_BYTES = 1 << 21  # stays near the core, and takes long enough that threads seldom meet at the GIL
 GPU_PIECE_BYTES = 1 << 29  # a GPU wants few, large launches
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands large freed blocks back to the system, so every step would fault its arrays in afresh, at up to a
-    third of its time. Let it keep 512 MiB for reuse, unless the user has tuned it."""
-    tuned = any(name.startswith(("MALLOC_TRIM", "MALLOC_MMAP", "GLIBC_TUNABLES")) for name in os.environ)
-    if sys.platform == "linux" and not tuned and hasattr(libc := ctypes.CDLL(None), "mallopt"):
-        libc.mallopt(-1, 512 << 20)  # M_TRIM_THRESHOLD
-        libc.mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
-
-
-_keep_freed_memory()
-
-
-def batch_last(x: Array) -> Array:
-    """View ``(N, ...)`` as ``(..., N)``."""
-    return x.transpose(*range(1, x.ndim), 0)
-
-
-def batch_first(x: Array) -> Array:
-    """View ``(..., N)`` as ``(N, ...)``."""
-    return x.transpose(x.ndim - 1, *range(x.ndim - 1))
 
 
 def piece_bytes(like: Array) -> int:
@@ -74,26 +50,6 @@ def in_step(function: Callable[..., object], *arrays: Array) -> None:
 
 def elementwise(function: Callable[..., object], *arrays: Array) -> Array:
     """An array like the first, filled on all cores by ``function(*arrays, out)``."""
-    out = array_module(arrays[0]).empty_like(arrays[0])
+    out = empty_like(arrays[0])
     in_step(function, *arrays, out)
-    return out
-
-
-def matmul(a: Array, b: Array, out: Array = None) -> Array:
-    """``a @ b``. An outer product is a broadcast multiplication, which NumPy does many times faster."""
-    xp = array_module(a)
-    return (xp.multiply if a.shape[-1] == 1 else xp.matmul)(a, b, out=out)
-
-
-def threaded_matmul(a: Array, b: Array) -> Array:
-    """``a @ b`` for two matrices, on all cores."""
-    (height, depth), width = a.shape, b.shape[1]
-    out = array_module(a).empty((height, width), a.dtype)
-    # Each run reads all of the other matrix, so runs are at least 64 long and worth 4 million multiplications.
-    length = max(height, width)
-    most = length if on_gpu(a) else max(64, length // 8, (1 << 22) // max(depth * min(height, width), 1))
-    if height >= width:
-        each(a, lambda run: matmul(a[run], b, out[run]), runs(length, most))
-    else:
-        each(a, lambda run: matmul(a, b[:, run], out[:, run]), runs(length, most))
     return out

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from ..backend import Array, array_module
 from .geometry import Axis, Grid
+from .memory import empty
 from .pieces import in_runs
 from .windows import fold, unfold
 
@@ -16,10 +17,10 @@ def max_forward(x: Array, grid: Grid, keep: bool) -> tuple[Array, Wins]:
     """The maximum along each row of a window, then down those. So a tie goes to the first in row-major order."""
     xp, (rows, cols) = array_module(x), grid
     channels, _, _, samples = x.shape
-    y = xp.empty((channels, *grid.output_size, samples), x.dtype)
+    y = empty((channels, *grid.output_size, samples), x)
     strip_shape = (channels, rows.reach(rows.outputs), cols.outputs, samples)
-    across = xp.empty(((cols.kernel - 1) * keep, *strip_shape), bool)
-    down = xp.empty(((rows.kernel - 1) * keep, *y.shape), bool)
+    across = empty(((cols.kernel - 1) * keep, *strip_shape), x, bool)
+    down = empty(((rows.kernel - 1) * keep, *y.shape), x, bool)
 
     def work(run: slice) -> None:
         patch = grid.read_patch(x[run], grid.everything(samples), fill=-math.inf)
@@ -35,13 +36,13 @@ def max_forward(x: Array, grid: Grid, keep: bool) -> tuple[Array, Wins]:
 
 
 def max_backward(dy: Array, wins: Wins, grid: Grid) -> Array:
-    xp, (rows, cols), (across, down) = array_module(dy), grid, wins
+    (rows, cols), (across, down) = grid, wins
     channels, _, _, samples = dy.shape
-    dx = xp.empty((channels, rows.padded, cols.padded, samples), dy.dtype)
+    dx = empty((channels, rows.padded, cols.padded, samples), dy)
     height = rows.reach(rows.outputs)
 
     def work(run: slice) -> None:
-        dstrips = xp.empty((run.stop - run.start, height, cols.outputs, samples), dy.dtype)
+        dstrips = empty((run.stop - run.start, height, cols.outputs, samples), dy)
         _route_along(dy[run], down[:, run], dstrips, rows, 1)
         _route_along(dstrips, across[:, run], dx[run, :height], cols, 2)
 
@@ -81,7 +82,7 @@ def _route_along(dy: Array, wins: Array, out: Array, axis: Axis, dimension: int)
     taps = _taps(out, axis, dimension)
     if axis.stride == axis.kernel and out.shape[dimension] % axis.kernel == 0:  # each pixel is in just one window
         return route(dy, wins, taps)
-    shares = list(array_module(dy).empty((axis.kernel, *dy.shape), dy.dtype))
+    shares = list(empty((axis.kernel, *dy.shape), dy))
     route(dy, wins, shares)
     out[...] = 0
     for tap, share in zip(taps, shares):
@@ -91,7 +92,7 @@ def _route_along(dy: Array, wins: Array, out: Array, axis: Axis, dimension: int)
 def average_forward(x: Array, grid: Grid) -> Array:
     """The mean of each window. Padding counts as zeros."""
     channels, _, _, samples = x.shape
-    y = array_module(x).empty((channels, *grid.output_size, samples), x.dtype)
+    y = empty((channels, *grid.output_size, samples), x)
 
     def work(run: slice) -> None:
         y[run] = unfold(grid.read_patch(x[run], grid.everything(samples)), grid).mean(axis=(1, 2))

@@ -1,0 +1,55 @@
+"""How arrays lie in memory: the batch innermost, and the first number at the start of a cache line."""
+
+import ctypes
+import math
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array, array_module, on_gpu
+
+LINE_BYTES = 64
+
+
+def batch_last(x: Array) -> Array:
+    """View ``(N, ...)`` as ``(..., N)``."""
+    return x.transpose(*range(1, x.ndim), 0)
+
+
+def batch_first(x: Array) -> Array:
+    """View ``(..., N)`` as ``(N, ...)``."""
+    return x.transpose(x.ndim - 1, *range(x.ndim - 1))
+
+
+def empty(shape: Sequence[int], like: Array, dtype: Any = None) -> Array:
+    """An array on the device of ``like``, and by default of its type.
+
+    NumPy's own arrays start anywhere in a cache line. Each AVX-512 vector then straddles two, at up to half the speed.
+    """
+    dtype = like.dtype if dtype is None else np.dtype(dtype)
+    size = math.prod(shape) * dtype.itemsize
+    if size < 1 << 14 or on_gpu(like):
+        return array_module(like).empty(shape, dtype)
+    room = np.empty(size + LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, room, -ctypes.addressof(ctypes.c_char.from_buffer(room.data)) % LINE_BYTES)
+
+
+def empty_like(x: Array) -> Array:
+    """``empty``, with the batch where ``x`` has it."""
+    batch_innermost = x.ndim > 1 and x.strides[0] < x.strides[-1]
+    return batch_first(empty(batch_last(x).shape, x)) if batch_innermost else empty(x.shape, x)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large freed blocks back to the system, so every step would fault its arrays in afresh, at up to a
+    third of its time. Let it keep 512 MiB for reuse, unless the user has tuned it."""
+    tuned = any(name.startswith(("MALLOC_TRIM", "MALLOC_MMAP", "GLIBC_TUNABLES")) for name in os.environ)
+    if sys.platform == "linux" and not tuned and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(-1, 512 << 20)  # M_TRIM_THRESHOLD
+        libc.mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
+
+
+_keep_freed_memory()

@@ -1,0 +1,56 @@
+"""Matrix products, in the sizes that BLAS is quickest on."""
+
+import functools
+
+import numpy as np
+
+from ..backend import Array, array_module, on_gpu
+from .memory import empty
+from .pieces import runs
+from .threads import each
+
+# With AVX-512, OpenBLAS does a product of up to so many multiplications without first copying its operands. That
+# doubles the speed of a thin one. Cutting products down to this size costs other processors little.
+SMALL_PRODUCT = 10**6
+SMALL_RESULT = 1200  # if both operands run along the summed axis, the result must be no larger than this too
+
+
+def matmul(a: Array, b: Array, out: Array = None) -> Array:
+    """``a @ b`` for matrices or stacks of them, on one core."""
+    xp, (height, depth), width = array_module(a), a.shape[-2:], b.shape[-1]
+    if out is None:
+        out = empty((*max(a.shape[:-2], b.shape[:-2], key=len), height, width), a)
+    if depth == 1:  # an outer product, which NumPy does many times faster by broadcasting
+        return xp.multiply(a, b, out=out)
+    if xp is np and height * depth * width > SMALL_PRODUCT:
+        if parts := _equal_parts(width, SMALL_PRODUCT // (height * depth)):
+            np.matmul(a[..., None, :, :], _side_by_side(b, parts), out=_side_by_side(out, parts))
+            return out
+        if height * width <= SMALL_RESULT and (parts := _equal_parts(depth, SMALL_PRODUCT // (height * width))):
+            return (_side_by_side(a, parts) @ _side_by_side(b.mT, parts).mT).sum(axis=-3, out=out)
+    return xp.matmul(a, b, out=out)
+
+
+def threaded_matmul(a: Array, b: Array) -> Array:
+    """``a @ b`` for two matrices, on all cores."""
+    (height, depth), width = a.shape, b.shape[1]
+    out = empty((height, width), a)
+    # Each run reads all of the other matrix, so runs are at least 64 long and worth 4 million multiplications.
+    length = max(height, width)
+    most = length if on_gpu(a) else max(64, length // 8, (1 << 22) // max(depth * min(height, width), 1))
+    if height >= width:
+        each(a, lambda run: matmul(a[run], b, out[run]), runs(length, most))
+    else:
+        each(a, lambda run: matmul(a, b[:, run], out[:, run]), runs(length, most))
+    return out
+
+
+@functools.lru_cache(maxsize=1024)
+def _equal_parts(length: int, most: int) -> int:
+    """The fewest equal parts of 128 to ``most`` numbers that are whole cache lines, or 0 if there are none."""
+    return next((length // part for part in range(most - most % 16, 127, -16) if length % part == 0), 0)
+
+
+def _side_by_side(matrix: Array, parts: int) -> Array:
+    """View a matrix as a stack of so many runs of its columns."""
+    return matrix.reshape(*matrix.shape[:-1], parts, -1).swapaxes(-3, -2)
