@@ -21,9 +21,18 @@ def deep_net():
 
 
 def main():
-    parser = script.parser(__doc__, epochs=8)
+    args = options(__doc__).parse_args()
+    train_and_score(args, deep_net, dl.AdamW, 0.003, dl.data.RandomAffine(degrees=10, shift=2, scale=0.1))
+
+
+def options(description):
+    parser = script.parser(description, epochs=8)
     parser.add_argument("--validate", action="store_true", help="score on 10,000 held-out training images instead")
-    args = parser.parse_args()
+    return parser
+
+
+def train_and_score(args, make_net, make_optimizer, peak_lr, augment):
+    """The recipe, which train_spectral.py follows too."""
     device = dl.resolve_device(args.device)
     train, test = dl.data.mnist()
     if args.validate:  # the test set must have no say in the recipe
@@ -31,17 +40,12 @@ def main():
     train = train[: args.limit]
 
     dl.seed(args.seed)
-    net = deep_net().to(device)
+    net = make_net().to(device)
     print(f"{net.summary((1, 28, 28))}\ntraining on {device}")
     steps = args.epochs * math.ceil(len(train) / 64)
-    dl.fit(
-        net,
-        dl.AdamW(net.parameters(), lr=dl.cosine_schedule(0.003, steps=steps, warmup=steps // 20)),
-        train,
-        epochs=args.epochs,
-        loss=functools.partial(dl.softmax_loss, label_smoothing=0.1),
-        augment=dl.data.RandomAffine(degrees=10, shift=2, scale=0.1),
-    )
+    optimizer = make_optimizer(net.parameters(), lr=dl.cosine_schedule(peak_lr, steps=steps, warmup=steps // 20))
+    loss = functools.partial(dl.softmax_loss, label_smoothing=0.1)
+    dl.fit(net, optimizer, train, epochs=args.epochs, loss=loss, augment=augment)
     print(f"{'validation' if args.validate else 'test'} accuracy: {dl.evaluate(net, test).accuracy:.2%}")
 
 

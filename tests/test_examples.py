@@ -13,6 +13,7 @@ import minidl as dl
 def run(mnist, tmp_path, monkeypatch, capsys):
     """Run an example on a little of MNIST, and return the lines that it prints."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "examples")  # as Python does for a script
     monkeypatch.setattr(dl.data, "mnist", lambda: (mnist[0][:512], mnist[1][:200]))
 
     def run_example(command):
@@ -48,6 +49,11 @@ def png(path, pixels):
 )
 def test_training_examples(command, run):
     assert accuracy(run(command)) > 50
+
+
+@pytest.mark.parametrize("example", ["train_mnist_best.py", "train_spectral.py"])
+def test_validating_does_not_report_a_test_accuracy(example, run):
+    assert run(f"{example} --validate --epochs 1 --limit 64")[-1].startswith("validation accuracy: ")
 
 
 def test_train_save_resume_and_predict(run, mnist, tmp_path, device):
