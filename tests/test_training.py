@@ -45,6 +45,18 @@ def test_fit_is_the_plain_loop_and_repeats_bit_for_bit():
     assert same_state(net.state_dict(), twin.state_dict())
 
 
+def test_gradients_left_by_training_the_head_alone_are_never_applied():
+    net, data = small_net(), small_data()
+    dl.fit(net, dl.Adam(net[-1].parameters()), data, epochs=1, progress=False)
+    assert net[0].weight.grad.any()
+    twin = small_net()
+    twin.load_state_dict(net.state_dict())
+    for one in net, twin:
+        dl.seed(1)
+        train(one, data, epochs=1)
+    assert same_state(net.state_dict(), twin.state_dict())
+
+
 def test_records_and_stopping(device, capsys):
     net, data = small_net().to(device), small_data()
     records = dl.fit(net, dl.Adam(net.parameters()), data, data, epochs=9, on_epoch=lambda record: record.epoch == 2)

@@ -55,8 +55,7 @@ def fit(
     if records:
         print(f"continuing from {checkpoint}, which holds {len(records)} of {epochs} epochs", file=sys.stderr)
     net.classes = train.classes or net.classes
-    for parameter in (*net.parameters(), *optimizer.params):
-        array_module(parameter.grad).copyto(parameter.grad, 0)
+    optimizer.zero_grad()
 
     for epoch in range(len(records) + 1, epochs + 1):
         started = reported = time.perf_counter()
