@@ -68,6 +68,30 @@ def test_a_subclass_needs_into(tmp_path):
         dl.load(tmp_path / "net", into=dl.Sequential(Affine(2, 1)))
 
 
+@pytest.mark.filterwarnings("error")
+def test_save_warns_of_just_the_nets_that_load_will_not_rebuild(tmp_path):
+    net, path = dl.Affine(2, 2), tmp_path / "net"
+    for _ in range(31):
+        net = dl.Sequential(net)
+    dl.save(net, path)
+    assert same_state(dl.load(path).state_dict(), net.state_dict())
+    for large in dl.Sequential(net), dl.Sequential(net[0], dl.Frozen(net[0])), dl.Sequential(*[dl.ReLU()] * 10_000):
+        with pytest.warns(UserWarning, match="over the limit.*into=net"):
+            dl.save(large, path)
+        with pytest.raises(ValueError, match=r"over the limit.*into=net"):
+            dl.load(path)
+        assert dl.load(path, into=large) is large
+
+
+@pytest.mark.filterwarnings("error")
+def test_save_warns_of_the_wrong_number_of_classes(tmp_path):
+    for classes in ["a", "b"], ["a", "b", "c", "d"]:
+        with pytest.warns(UserWarning, match=f"{len(classes)} classes for a net with 3 outputs"):
+            dl.save(dl.Sequential(small_net()), tmp_path / "net", classes=classes)
+    dl.save(small_net(), tmp_path / "net", classes=["a", "b", "c"])
+    dl.save(dl.Affine(4, 1), tmp_path / "net", classes=["no", "yes"])
+
+
 def test_version_1_files_open(tmp_path):
     expected = json.loads((FIXTURES / "v1-outputs.json").read_text())
     model = dl.load(FIXTURES / "v1-model.safetensors")

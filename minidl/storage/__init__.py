@@ -1,15 +1,18 @@
 """Model files. ``docs/files.md`` describes the format."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..backend import Array
+from ..layers.affine import Affine
 from ..layers.base import Layer
+from ..layers.containers import Sequential
 from ..layers.tensors import rebuilding
 from ..validation import whole
-from .architecture import build, describe
+from .architecture import USE_INTO, build, check_limits, describe
 from .files import PathLike, check_writable, reading, write
 
 __all__ = ["check_writable", "load", "save"]
@@ -23,7 +26,14 @@ def save(
     """Write ``net`` to exactly ``path``, atomically. ``classes`` and ``input_shape`` default to the net's own."""
     if not isinstance(net, Layer):
         raise TypeError(f"call save(net, path), got a {type(net).__name__} for net")
-    write(path, net.state_dict(), model_header(net, classes, input_shape))
+    header = model_header(net, classes, input_shape)
+    write(path, net.state_dict(), header)
+    try:  # only a warning, and after writing, since an error here would cost the weights of a finished run
+        check_limits(header["net"])
+        if classes is not None:
+            _check_classes(net, len(header["classes"]))
+    except ValueError as error:
+        warnings.warn(f"wrote {path}, but {error}", stacklevel=2)
 
 
 def load(path: PathLike, *, into: Layer | None = None) -> Layer:
@@ -61,9 +71,17 @@ def _facts(classes: Any, input_shape: Any, notes: Any) -> dict[str, Any]:
     }
 
 
+def _check_classes(net: Layer, count: int) -> None:
+    """Where a last ``Affine`` tells the number of outputs without running the net. One output can score two classes."""
+    while isinstance(net, Sequential) and len(net):
+        net = net[-1]
+    if isinstance(net, Affine) and count not in (net.out_features, max(net.out_features, 2)):
+        raise ValueError(f"it names {count} classes for a net with {net.out_features} outputs")
+
+
 def _rebuild(header: dict[str, Any], state: dict[str, Array]) -> Layer:
     if not header:
-        raise ValueError("it holds weights but no architecture: build the net, then load(path, into=net)")
+        raise ValueError(f"it holds weights but no architecture: {USE_INTO}")
     with rebuilding(array.shape for array in state.values()):
         net = build(header["net"])
     return net.astype(np.float64) if any(array.dtype == np.float64 for array in state.values()) else net

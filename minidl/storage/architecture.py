@@ -1,6 +1,6 @@
 """A net's structure as JSON, and back. Only layers in the table below are ever built from a file."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..layers import activations, affine, containers, convolution, normalisation, pooling, shapes, spectral
 from ..layers.base import Layer, constructor_arguments
@@ -20,6 +20,7 @@ BUILT_IN: dict[str, type[Layer]] = {
     )
 }  # fmt: skip
 MOST_LAYERS, MOST_DEPTH = 10_000, 32
+USE_INTO = "build the net, then load(path, into=net)"
 
 
 def describe(net: Layer) -> dict[str, Any]:
@@ -48,46 +49,61 @@ def describe(net: Layer) -> dict[str, Any]:
     return {"layers": encode(net), "ties": ties}
 
 
-class _Built(NamedTuple):
-    layer: Layer
-    count: int  # type: ignore[assignment]  # of layers, with a shared one counted each time
-    depth: int
+def check_limits(description: dict[str, Any]) -> None:
+    """Raise if the net is too large to rebuild. A shared layer counts each time that a forward pass would run it."""
+    finished: list[tuple[int, int]] = []  # by the numbers that "same" uses
+
+    def measure(value: Any) -> tuple[int, int]:
+        """How many layers there are in a value, and how deep they are nested."""
+        if isinstance(value, list):
+            sizes = [measure(member) for member in value]
+            count, depth = sum(count for count, _ in sizes), max((depth for _, depth in sizes), default=0)
+        elif not isinstance(value, dict) or "custom" in value:
+            count, depth = 0, 0
+        elif "same" in value:
+            count, depth = finished[value["same"]]
+        else:
+            count, depth = (inside + 1 for inside in measure(list(value.values())))
+            finished.append((count, depth))
+        if count > MOST_LAYERS or depth > MOST_DEPTH:
+            raise ValueError(f"the net is over the limit of {MOST_LAYERS} layers, nested {MOST_DEPTH} deep: {USE_INTO}")
+        return count, depth
+
+    measure(description["layers"])
 
 
 def build(description: dict[str, Any]) -> Layer:
-    built: list[_Built] = []
-    total = 0
+    """The net that ``describe`` described, with new tensors."""
+    check_limits(description)
+    finished: list[Layer] = []
 
-    def decode(value: Any, depth: int, children: list[_Built]) -> Any:
-        nonlocal total
+    def decode(value: Any) -> Any:
         if isinstance(value, list):
-            return tuple(decode(member, depth, children) for member in value)
+            return tuple(decode(member) for member in value)
         if not isinstance(value, dict):
             return value
         if "custom" in value:
-            raise ValueError(f"{value['custom']} is not a built-in layer: build the net, then load(path, into=net)")
-        shared = built[value["same"]] if "same" in value else None
-        total += shared.count if shared else 1
-        if total > MOST_LAYERS or depth + (shared.depth if shared else 1) > MOST_DEPTH:
-            raise ValueError(f"the net is over the limit of {MOST_LAYERS} layers, nested {MOST_DEPTH} deep")
-        children.append(shared or construct(value, depth + 1))
-        return children[-1].layer
-
-    def construct(value: dict[str, Any], depth: int) -> _Built:
+            raise ValueError(f"{value['custom']} is not a built-in layer: {USE_INTO}")
+        if "same" in value:
+            return finished[value["same"]]
         if value["type"] not in BUILT_IN:
             raise ValueError(f"there is no layer called {value['type']!r}")
-        kind, inside = BUILT_IN[value["type"]], list[_Built]()
-        arguments = {name: decode(given, depth, inside) for name, given in value.items() if name != "type"}
+        kind = BUILT_IN[value["type"]]
+        arguments = {name: decode(given) for name, given in value.items() if name != "type"}
         starred = [arguments.pop(a.name) for a in constructor_arguments(kind) if a.kind is a.VAR_POSITIONAL]
-        layer = kind(*(starred[0] if starred else ()), **arguments)
-        built.append(_Built(layer, 1 + sum(c.count for c in inside), 1 + max((c.depth for c in inside), default=0)))
-        return built[-1]
+        finished.append(kind(*(starred[0] if starred else ()), **arguments))
+        return finished[-1]
 
-    net = decode(description["layers"], 0, [])
+    net = decode(description["layers"])
+    _tie(net, description["ties"])
+    return net
+
+
+def _tie(net: Layer, ties: dict[str, str]) -> None:
+    """Replace each tensor named in ``ties`` with the earlier one that it was the same object as."""
     tensors = net.tensors()
     for prefix, layer in [("", net), *net.walk()]:
         for attribute in vars(layer) if isinstance(layer, Layer) else ():
             name = f"{prefix}.{attribute}".lstrip(".")
-            if name in tensors and name in description["ties"] and isinstance(getattr(layer, attribute), Buffer):
-                setattr(layer, attribute, tensors[description["ties"][name]])
-    return net
+            if name in tensors and name in ties and isinstance(getattr(layer, attribute), Buffer):
+                setattr(layer, attribute, tensors[ties[name]])
