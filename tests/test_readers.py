@@ -198,6 +198,12 @@ def test_csv_from_pandas_and_kaggle(tmp_path):
 
 
 @pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("position", [0, 16])
+def test_an_empty_label_column_means_unlabelled(position, header, tmp_path):
+    check(read_dataset(put(tmp_path, {"data.csv": table(position, header, labels=[""] * 6)}))[0], None)
+
+
+@pytest.mark.parametrize("header", [True, False])
 def test_text_labels_stay_text(header, tmp_path):
     labels = ["007", "NA", '"a, b"', "7", "None", "#1"]
     train, _ = read_dataset(put(tmp_path, {"data.csv": table(labels=labels, header=header)}))
@@ -215,12 +221,17 @@ def test_text_labels_stay_text(header, tmp_path):
         ("".join(f"{i},0,0,0,0\n" for i in range(20)), "differs in every row"),
         (table() + "1,300" + ",0" * 15, "sample 7 has the pixel 300"),
         ("1,5,5,5,0\n0,5,5,5,1\n", "first or the last column"),
+        (table(header=False).replace(",0\n", ",\n"), "column 1 looks like labels.*column 17, is empty"),
+        (table(header=False) + "1" + ",0" * 15 + ",", "sample 7, column 17 holds ''"),
+        (table() + "1" + ",0" * 15 + ",", "line 8: column 17 holds ''"),
+        (table(16, header=False) + "0," * 16, "sample 7 has no label"),
+        ("0," * 16 + "\n" + table(16, header=False), "line 2: expected 16 cells, got 17; line 1 has 16"),
         ("1,2,3,4,5,6,7\n", "7 columns do not make a square"),
         (table().partition("\n")[0], "no rows"),
         ("", "no rows"),
         (table().encode("utf-16"), "UTF-8"),
     ],
-    ids=range(12),
+    ids=range(17),
 )
 def test_bad_csv(text, message, tmp_path):
     with pytest.raises(ValueError, match=f"data.csv.*{message}"):

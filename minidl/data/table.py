@@ -33,7 +33,7 @@ def read_csv(path: Path) -> Part:
 
 class _Table:
     def __init__(self, path: Path, text: Iterator[str]):
-        self.path, self.number, self.line = path, 0, ""
+        self.path, self.width, self.number, self.line = path, 0, 0, ""
         self.lines = self._filled_lines(text)
         for first in self.lines:
             self.delimiter = max(",;\t", key=lambda mark: (first.count(mark), mark != ","))
@@ -41,7 +41,8 @@ class _Table:
                 break  # a short line of text above the table is a title
         else:
             raise ValueError(f"{path}: no rows of pixels, separated by commas, semicolons or tabs")
-        self.width = len(cells)
+        self.width, self.first_number = len(cells), self.number
+        self.padded = first.rstrip(" \r\n").endswith(self.delimiter)
         self.header = cells if self._is_header(cells) else None
         if self.header is None:
             self.lines = itertools.chain([first], self.lines)
@@ -54,7 +55,10 @@ class _Table:
     def _tidy(self, line: str) -> str:
         if self.delimiter != "," and "," in line:
             line = re.sub(r"(?<=\d),(?=\d)", ".", line)  # decimal commas
-        return line.rstrip(" \r\n" + self.delimiter)
+        # Delimiters at the end are a spreadsheet's padding, unless the row is one short: then its last cell is empty.
+        filled = line.rstrip(" \r\n" + self.delimiter)
+        last_is_empty = self.delimiter in line[len(filled) :] and filled.count(self.delimiter) == self.width - 2
+        return filled + self.delimiter if last_is_empty else filled
 
     def _cells(self, line: str) -> list[str]:
         return [cell.strip() for cell in next(csv.reader([line], delimiter=self.delimiter))]
@@ -84,6 +88,8 @@ class _Table:
             pixels.remove(labels[0])
             for i in words.keys() & pixels:
                 table[:, i] = self._numbers(words[i], i)
+        if not labels and not self.header and self.padded:
+            self._refuse_a_lost_pixel(table)
         named = self.header and any(map(LABEL.fullmatch, self.header))
         if labels and not named and len(texts[labels[0]]) == len(table) > 10:
             raise ValueError(
@@ -123,7 +129,9 @@ class _Table:
                 check_size(self.path, (count, self.width))
                 line = self._tidy(line)
                 if line.count(self.delimiter) + 1 != self.width and (found := len(self._cells(line))) != self.width:
-                    raise self._error(f"expected {self.width} cells, got {found}")
+                    raise self._error(
+                        f"expected {self.width} cells, got {found}; line {self.first_number} has {self.width}"
+                    )
                 yield line
 
         lines = rows()
@@ -142,23 +150,21 @@ class _Table:
             raise self._error(str(error)) from None
 
     def _likelier_label(self, words: dict[int, Array], first: int, last: int) -> int:
-        """Of two unnamed columns, one is a corner pixel. Labels are text, or a few small numbers that all occur."""
-
-        def likelihood(column: Array) -> int:
-            values, counts = np.unique(column, return_counts=True)
-            if not all(NUMBER.fullmatch(value) for value in values):
-                return 3 * (counts[[not NUMBER.fullmatch(value) for value in values]].sum() > len(column) / 10)
-            numbers = values.astype(float)
-            if (numbers % 1).any() or not numbers.any():
-                return 0
-            return 1 + (counts.max() <= 0.9 * len(column) and numbers.max() < 2 * len(values) + 10)
-
-        if likelihood(words[first]) == likelihood(words[last]):
+        """Of two unnamed columns, one is the label and the other a corner pixel."""
+        if _like_labels(words[first]) == _like_labels(words[last]):
             raise ValueError(
                 f"{self.path}: cannot tell whether the label is the first or the last column: "
                 'add a header row that names it "label"'
             )
-        return max(first, last, key=lambda i: likelihood(words[i]))
+        return max(first, last, key=lambda i: _like_labels(words[i]))
+
+    def _refuse_a_lost_pixel(self, table: Array) -> None:
+        """A label and an image whose last cell is empty have as many numbers as an image with no label."""
+        if _like_labels(table[:, 0].astype(str)) > _like_labels(table[:, -1].astype(str)):
+            raise ValueError(
+                f"{self.path}: column 1 looks like labels, but then the last pixel, column {self.width + 1}, is empty: "
+                "fill it in, or if there are no labels, add a header row"
+            )
 
     def _numbers(self, column: Array, index: int) -> Array:
         for cell in np.unique(column):
@@ -180,6 +186,18 @@ class _Table:
 
     def _error(self, cause: str) -> ValueError:
         return ValueError(f"{self.path}, line {self.number}: {cause}")
+
+
+def _like_labels(column: Array) -> int:
+    """3 for text, 2 for a few small numbers that vary, 1 for other whole numbers, and 0 for what only pixels are."""
+    filled = column[column != ""]
+    values, counts = np.unique(filled if len(filled) else column, return_counts=True)
+    if texts := sum(count for value, count in zip(values, counts) if not NUMBER.fullmatch(value)):
+        return 3 if texts > counts.sum() / 10 else 0
+    numbers = values.astype(float)
+    if (numbers % 1).any() or not numbers.any():
+        return 0
+    return 2 if counts.max() <= 0.9 * counts.sum() and numbers.max() < 2 * len(values) + 10 else 1
 
 
 def _is_square(count: int) -> bool:
