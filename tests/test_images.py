@@ -70,6 +70,20 @@ def test_any_pen_beside_a_hard_shadow_and_a_speck(width, saved, net):
     assert net(read_digit(saved(page, "page.jpg"))[None]).argmax() == 7
 
 
+def test_pale_ruled_lines_are_dropped_but_ink_must_differ_in_brightness(saved):
+    def seven(paper, ink, lines):
+        page = Image.new("RGB", (400, 300), paper)
+        draw = ImageDraw.Draw(page)
+        for y in range(20, 300, 70):
+            draw.line([(0, y), (400, y)], lines, 2)
+        draw.line([(150, 60), (250, 60), (180, 230)], ink, 9)
+        return read_digit(saved(page))
+
+    assert dl.align(seven("white", "black", (170, 200, 240)), seven("white", "black", "white")).score > 0.9
+    with pytest.raises(ValueError, match="too faint"):
+        seven((0, 130, 0), "red", (0, 130, 0))
+
+
 def photograph(digit, random):
     """A digit as a phone sees it on paper: enlarged, off-centre, shaded and noisy."""
     side = int(random.integers(80, 200))

@@ -2,7 +2,6 @@
 
 import math
 import os
-from typing import Any
 
 import numpy as np
 
@@ -16,19 +15,10 @@ WORKING_SIDE = 1000
 
 def read_digit(path: str | os.PathLike[str]) -> Array:
     """``(1, 28, 28)`` float32: light on black, fitted to 20x20 and centred by mass. A blank page is an error."""
-    from scipy import ndimage
-
-    colour, opacity = read_layers(path)
-    if opacity is None or np.median(_border(opacity)) > 0.1 or not opacity.any():
-        ink = _ink(_shrink(over_white(colour, opacity)), ndimage)
-    else:
-        solid = opacity > opacity.max() / 2
-        fill = np.median(colour[:, solid], axis=1)[:, None, None]
-        page = _is_sheet(opacity) and np.abs(colour - fill)[:, solid].max() > 0.3  # with a clear margin round it
-        ink = _ink(_shrink(colour * opacity + fill * (1 - opacity)), ndimage) if page else _shrink(opacity[None])
+    ink = _find_ink(*read_layers(path))
     if ink.max() < max(8 * _noise(ink), 0.04):
         raise ValueError(f"{path}: the image is blank, or its digit is too faint to find")
-    return _centre(_fit_to_box(_crop(ink, ndimage), ndimage), ndimage)[None]
+    return _centre(_fit_to_box(_crop(ink)))[None]
 
 
 def looks_like_mnist(images: Array) -> bool:
@@ -43,12 +33,23 @@ def looks_like_mnist(images: Array) -> bool:
     return bool(np.mean(fits[0] & fits[1]) > 0.9)
 
 
+def _find_ink(colour: Array, opacity: Array) -> Array:
+    """``(H, W)``, about 0 where there is none. On a transparent background, opacity is the ink."""
+    if opacity is None or np.median(_border(opacity)) > 0.1 or not opacity.any():
+        return _ink_on_paper(_small_grey(over_white(colour, opacity)))
+    solid = opacity > opacity.max() / 2
+    paper = np.median(colour[:, solid], axis=1)[:, None, None]
+    if _is_sheet(opacity) and np.abs(colour - paper)[:, solid].max() > 0.3:  # a page with a clear margin round it
+        return _ink_on_paper(_small_grey(colour * opacity + paper * (1 - opacity)))
+    return _small_grey(opacity[None])
+
+
 def _border(image: Array) -> Array:
     return np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
 
 
-def _shrink(image: Array) -> Array:
-    """Grey ``(H, W)`` from ``(C, H, W)``."""
+def _small_grey(image: Array) -> Array:
+    """Grey ``(H, W)`` from ``(C, H, W)``, at most ``WORKING_SIDE`` pixels a side."""
     scale = min(WORKING_SIDE / max(image.shape[1:]), 1)
     return conform(image, (1, *(max(math.ceil(size * scale), 2) for size in image.shape[1:])))[0]
 
@@ -65,17 +66,18 @@ def _strokiness(ink: Array) -> float:
     return float(np.hypot(*np.gradient(strong)).sum() ** 2 / max(strong.sum(), 1e-9))
 
 
-def _ink(grey: Array, ndimage: Any) -> Array:
+def _ink_on_paper(grey: Array) -> Array:
     """How far each pixel stands out from the paper around it, whichever of the two is lighter."""
+    from scipy import ndimage
+
     if max(grey.shape) > 64 and np.mean(grey[1:] != grey[:-1]) > 0.1:  # a photo has grain; a drawing has none
         grey = ndimage.gaussian_filter(grey, 0.3 + max(grey.shape) / 600)
-    # A top-hat keeps what is narrower than its window. Carried on past the frame, a shadow or a table is wider.
     window = max(round(0.45 * min(grey.shape)), max(grey.shape) // 4, 3)
-    endless, inks = np.pad(grey, window, "edge"), {}
-    if _fills_the_frame(grey, ndimage):  # then what touches the frame is ink
+    if _fills_the_frame(grey):  # then what touches the frame is ink
         grey = np.pad(grey, 4, constant_values=np.median(grey))
-        endless = np.pad(grey, window, "edge")
-    for sign in (1, -1):
+    # A top-hat keeps what is narrower than its window. Carried on past the frame, a shadow or a table is wider.
+    endless, inks = np.pad(grey, window, "edge"), {}
+    for sign in (1, -1):  # light ink, then dark
         hat = ndimage.white_tophat(sign * endless, size=window)[window:-window, window:-window]
         inks[sign] = hat - np.quantile(hat, 0.2) - _noise(hat) * 0.8  # so that the paper is about 0
     # The wrong sign finds the digit's holes, but those are the colour of the border.
@@ -84,8 +86,10 @@ def _ink(grey: Array, ndimage: Any) -> Array:
     return inks[-sign if _is_sheet(sign * relief) else sign]
 
 
-def _fills_the_frame(grey: Array, ndimage: Any) -> bool:
+def _fills_the_frame(grey: Array) -> bool:
     """Whether thin strokes reach all four sides, as when a digit is cropped to its bounding box."""
+    from scipy import ndimage
+
     distance = np.abs(grey - np.median(grey))
     marks = distance > distance.max() / 2
     touches = all(side.any() for side in (marks[:2], marks[-2:], marks[:, :2], marks[:, -2:]))
@@ -113,8 +117,10 @@ def _is_sheet(relief: Array) -> bool:
     return bool(_border(solid).mean() < 0.05 and solid.mean() > 0.3 and solid.sum() > 0.72 * box)
 
 
-def _crop(ink: Array, ndimage: Any) -> Array:
+def _crop(ink: Array) -> Array:
     """The digit's strokes in [0, 1], without the specks and noise around them."""
+    from scipy import ndimage
+
     full = np.quantile(ink[ink > ink.max() / 2], 0.7)
     floor = min(max(0.02 * full, 4 * _noise(ink)), 0.5 * full)
     blobs, count = ndimage.label(ink > max(floor, 0.3 * full), np.ones((3, 3)))
@@ -133,11 +139,14 @@ def _crop(ink: Array, ndimage: Any) -> Array:
     return (np.minimum(ink / full, 1) * digit)[ndimage.find_objects(digit.astype(np.int8))[0]].astype(np.float32)
 
 
-def _fit_to_box(digit: Array, ndimage: Any) -> Array:
+def _fit_to_box(digit: Array) -> Array:
     """Thicken a thin pen's strokes, then scale the longer side to 20 pixels."""
+    from scipy import ndimage
+
     padded = np.pad(digit, 1)
     outline = np.hypot(*np.gradient(padded)).sum()
-    missing = STROKE * max(digit.shape) - 2 * digit.sum() / outline
+    pen = 2 * digit.sum() / outline  # a stroke's area over its length, which is half of its outline
+    missing = STROKE * max(digit.shape) - pen
     if missing > max(0.035 * max(digit.shape), 2):
         radius = round(missing / 2)
         digit = (ndimage.distance_transform_edt(np.pad(digit, radius) < 0.4) <= radius).astype(np.float32)
@@ -146,7 +155,9 @@ def _fit_to_box(digit: Array, ndimage: Any) -> Array:
     return fitted / fitted.max()
 
 
-def _centre(digit: Array, ndimage: Any) -> Array:
+def _centre(digit: Array) -> Array:
+    from scipy import ndimage
+
     top, left = (
         min(max(round(SIDE / 2 - centre), 0), SIDE - size)
         for centre, size in zip(ndimage.center_of_mass(digit), digit.shape)
