@@ -1,6 +1,7 @@
 """Pictures of a run. Each function returns a matplotlib ``Figure``, and saves it if given a ``path``."""
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,14 +26,14 @@ def curves(runs: Sequence[Record] | Mapping[str, Sequence[Record]], path: PathLi
     figure = new_figure(5 * len(fields), 3.6)
     for axes, field in zip(figure.subplots(1, len(fields), squeeze=False)[0], fields):
         for i, (name, run) in enumerate(named.items()):
-            for prefix, part, style in ("", "training", ".-"), ("val_", "held out", ".--"):
+            for prefix, part, style in ("", "training", ".-"), ("val_", "held out", "x--"):
                 points = [(r.epoch, value) for r in run if (value := getattr(r, prefix + field)) is not None]
                 if points:
                     axes.plot(*zip(*points), style, color=f"C{i}", label=_plain(f"{name} {part}".strip()))
         axes.set(xlabel="epoch", ylabel=field)
         axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
         if field == "accuracy":
-            axes.yaxis.set_major_formatter("{x:.1%}")
+            axes.yaxis.set_major_formatter(lambda value, _: f"{100 * value:g}%" if 0 <= round(value, 9) <= 1 else "")
         axes.grid(alpha=0.3)
     axes.legend()
     return _finish(figure, path)
@@ -76,16 +77,9 @@ def filters(layer: Conv, path: PathLike | None = None) -> Any:
         raise TypeError(f"expected a convolution layer, such as net[0], got a {type(layer).__name__}")
     weight = to_numpy(layer.weight.value)
     weight = weight / (2 * np.abs(weight).max() or 1) + 0.5
-    if weight.shape[1] != 3:  # each filter's kernels, tiled into one picture
-        count, channels, height, width = weight.shape
-        side = math.ceil(math.sqrt(channels))
-        tiles = np.full((count, math.ceil(channels / side) * side, height + 1, width + 1), np.nan)
-        tiles[:, :channels, :height, :width] = weight
-        tiles = tiles.reshape(count, -1, side, height + 1, width + 1).swapaxes(2, 3)
-        weight = tiles.reshape(count, 1, -1, side * (width + 1))[:, :, :-1, :-1]
     figure = new_figure(8, 6)
     figure.suptitle(repr(layer) + (f", the first 64 of {len(weight)} filters" if len(weight) > 64 else ""))
-    _grid(figure, weight[:64], cmap="coolwarm")
+    _grid(figure, weight[:64] if weight.shape[1] == 3 else _tiled(weight[:64]), cmap="coolwarm")
     return _finish(figure, path)
 
 
@@ -95,8 +89,10 @@ def images(x: Array, titles: Sequence[object] = (), path: PathLike | None = None
     if x.ndim != 4 or len(x) == 0 or isinstance(titles, str) or len(titles) not in (0, len(x)):
         raise ValueError(f"expected images (N, C, H, W), no titles or one each, and then a path; got shape {x.shape}")
     rows, columns = _grid_shape(len(x))
-    figure = new_figure(1.7 * columns, 2 * rows)
-    _grid(figure, x, [_plain(str(title)) for title in titles])
+    wrapped = ["\n".join(textwrap.fill(line, 20) for line in str(title).splitlines()) for title in titles]
+    lines = max((title.count("\n") + 1 for title in wrapped), default=0)
+    figure = new_figure(1.7 * columns, (1.75 + 0.14 * lines) * rows)
+    _grid(figure, x, [_plain(title) for title in wrapped])
     return _finish(figure, path)
 
 
@@ -107,6 +103,16 @@ def new_figure(width: float, height: float) -> Any:
     except ImportError as error:
         raise ImportError('plots need matplotlib: in the minidl folder run pip install ".[images]"') from error
     return Figure(figsize=(width, height), layout="constrained")
+
+
+def _tiled(weight: Array) -> Array:
+    """Each filter's kernels as one picture, ``(F, 1, H, W)``, with gaps of NaN between them."""
+    count, channels, height, width = weight.shape
+    side = math.ceil(math.sqrt(channels))
+    tiles = np.full((count, math.ceil(channels / side) * side, height + 1, width + 1), np.nan)
+    tiles[:, :channels, :height, :width] = weight
+    tiles = tiles.reshape(count, -1, side, height + 1, width + 1).swapaxes(2, 3)
+    return tiles.reshape(count, 1, -1, side * (width + 1))[:, :, :-1, :-1]
 
 
 def _grid_shape(count: int) -> tuple[int, int]:

@@ -7,6 +7,7 @@ from helpers import ROOT, close
 from PIL import Image
 
 import minidl as dl
+from minidl.training.metrics import Record
 
 
 @pytest.fixture
@@ -138,3 +139,18 @@ def test_plots_show_the_numbers(mnist):
     assert len(mistakes) == 5
     shown = dl.plots.filters(net[0]).axes[3].images[0].get_array()
     assert np.corrcoef(shown.ravel(), net[0].weight.value[3].ravel())[0, 1] == pytest.approx(1)
+
+
+def test_long_titles_stay_over_their_own_images():
+    figure = dl.plots.images(np.zeros((5, 1, 8, 8)), ["Screenshot 2024-02-29 at 18.30.15.png\n7 (99.9%)"] * 5)
+    figure.draw_without_rendering()
+    for axes in figure.axes:
+        assert axes.title.get_window_extent().width <= axes.get_window_extent().width
+
+
+@pytest.mark.parametrize("accuracies", [[1], [0.999, 0.9998]])
+def test_accuracy_ticks_differ_and_end_at_100(accuracies):
+    figure = dl.plots.curves([Record(i + 1, 0.1, accuracy, None, None, 1) for i, accuracy in enumerate(accuracies)])
+    figure.draw_without_rendering()
+    ticks = [float(text[:-1]) for label in figure.axes[1].get_yticklabels() if (text := label.get_text())]
+    assert len(set(ticks)) == len(ticks) > 2 and max(ticks) <= 100
