@@ -8,8 +8,7 @@ import numpy as np
 
 import minidl as dl
 from minidl import script
-
-TABLES = (".csv", ".tsv", ".csv.gz")
+from minidl.data.sources import TABLES
 
 
 def main():
@@ -25,6 +24,9 @@ def main():
     )
     args = parser.parse_args()
     tables = [path for path in args.inputs if path.name.lower().endswith(TABLES)]
+    images = [path for path in args.inputs if path not in tables]
+    if args.picture and not images:
+        parser.error("--picture needs image files")
     if args.out and len(tables) != 1:
         parser.error("--out needs exactly one CSV input")
     if len({table.stem for table in tables}) < len(tables):
@@ -37,14 +39,14 @@ def main():
 
     for table in tables:
         label_table(net, table, args.out or Path(f"{table.stem}-predictions.csv"))
-    if images := [path for path in args.inputs if path not in tables]:
+    if images:
         label_images(net, images, args.digits, args.picture)
 
 
 def classify(net, x):
-    """Each sample's class name and probability."""
-    probabilities = dl.softmax(dl.predict(net, x))
-    return [net.classes[i] if net.classes else str(i) for i in probabilities.argmax(axis=1)], probabilities.max(axis=1)
+    """Each sample's class name, or number if it has no name, and probability."""
+    probabilities, names = dl.softmax(dl.predict(net, x)), dict(enumerate(net.classes or []))
+    return [names.get(i, str(i)) for i in probabilities.argmax(axis=1)], probabilities.max(axis=1)
 
 
 def label_images(net, paths, digits, picture):

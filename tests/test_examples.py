@@ -79,6 +79,17 @@ def test_train_save_resume_and_predict(run, mnist, tmp_path, device):
         run("train_mnist.py --data test.csv")
 
 
+def test_predict_with_an_output_that_has_no_name(run, tmp_path, capsys):
+    net = dl.Sequential(dl.Flatten(), dl.Affine(4, 3))
+    net.classes, net[1].bias.value[2] = ["a", "b"], 99  # fit leaves spare outputs without names
+    dl.save(net, "model", input_shape=(1, 2, 2))
+    png(tmp_path / "a.png", np.zeros((2, 2)))
+    assert run("predict.py model a.png") == ["a.png: 2 (100.0%)"]
+    with pytest.raises(SystemExit):
+        run("predict.py model rows.csv --picture seen.png")
+    assert "--picture needs image files" in capsys.readouterr().err
+
+
 def test_a_model_of_photos_gets_no_digit_clean_up(run, tmp_path):
     random = np.random.default_rng(0)
     for i in range(40):
