@@ -183,6 +183,7 @@ def test_classes_are_matched_by_name():
     rest = data[data.y > 0]
     alone = Dataset(rest.x, 2 - rest.y, ["bottom", "middle"])
     assert dl.evaluate(net, alone) == dl.evaluate(net, rest)
+    assert Dataset(rest.x, None, ["bottom", "middle"]).numbered_as(net.classes).y is None
     with pytest.raises(ValueError, match="none of the net's classes"):
         dl.evaluate(net, Dataset(rest.x, 2 - rest.y, ["bottom", "left"]))
 

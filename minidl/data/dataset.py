@@ -44,6 +44,7 @@ class Dataset:
         return f"Dataset(x={self.x.shape}, y={labels}, classes={self.classes and len(self.classes)})"
 
     def take(self, index: Any) -> tuple[Array, Array]:
+        """``(x, y)`` at an index that is already checked and on their device."""
         return self.x[index], None if self.y is None else self.y[index]
 
     def to(self, device: str) -> "Dataset":
@@ -52,8 +53,10 @@ class Dataset:
 
     def numbered_as(self, classes: Sequence[str] | None) -> "Dataset":
         """With labels renumbered by name to follow ``classes``: a test set that is read alone may lack a class."""
-        names, wanted = self.classes, [] if classes is None else [str(name) for name in classes]
-        if not names or not set(names) & set(wanted) or names == wanted[: len(names)] or self.y.ndim != 1:
+        names, wanted = self.classes or [], [] if classes is None else [str(name) for name in classes]
+        if self.y is None or self.y.ndim != 1:
+            return self
+        if set(names).isdisjoint(wanted) or names == wanted[: len(names)]:  # nothing to go by, or nothing to change
             return self
         labels = to_numpy(self.y)
         numbers = np.full(len(labels), -1)
@@ -71,7 +74,7 @@ class Dataset:
         return self.shuffled(cuts) if shuffle else map(self.take, cuts)
 
     def shuffled(self, cuts: Sequence[slice]) -> Iterator[tuple[Array, Array]]:
-        """Those runs of a new random order."""
+        """``(x, y)`` for each slice of the samples, in a new random order."""
         order = move(rng().permutation(len(self)), device_of(self.x))
         return (self.take(order[cut]) for cut in cuts)
 
