@@ -283,6 +283,15 @@ def test_unclear_folders(files, message, tmp_path):
         read_dataset(put(tmp_path, {"train/a/0.png": PIXELS[0], "train/b/0.png": PIXELS[1]} | files))
 
 
+@pytest.mark.parametrize("suffix", ["png", "jpg"])
+def test_an_image_on_its_side_counts_as_upright(suffix, tmp_path):
+    put(tmp_path, {"a/0.png": PIXELS[0, :2]})
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(PIXELS[0, :, :2]).save(tmp_path / "a" / f"1.{suffix}", exif=exif)
+    assert read_dataset(tmp_path)[0].x.shape == (2, 1, 2, 4)
+
+
 def test_size_stretches_every_image(tmp_path):
     put(tmp_path, {"a/0.png": np.full((3, 9), 51, np.uint8), "b/0.png": np.full((8, 2), 51, np.uint8)})
     close(read_dataset(tmp_path, size=(5, 6))[0].x, np.full((2, 1, 5, 6), 0.2))

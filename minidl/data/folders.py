@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .images import conform, opened, pillow, read_image
+from .images import conform, opened, pillow, read_image, upright_size
 from .parts import Part, TrainAndTest, assemble, by_part, check_size, part_named
 
 # A file with one of these suffixes is a sample, so one that cannot be read is an error and not a stray file.
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".heic", ".heif"}
 SUFFIXES |= {".pbm", ".pgm", ".ppm"}
+GREY_MODES = ("1", "L", "I", "F")  # how Pillow's names for them start
 
 
 def is_image(path: Path) -> bool:
@@ -40,23 +41,7 @@ class _Folder:
 
 
 def read_folders(path: Path, images: list[Path], size: tuple[int, int] | None) -> TrainAndTest:
-    root = _Folder(path, images)
-    while len(root.folders) == 1 and root.folders[0].folders and not part_named(root.folders[0].path.name):
-        _leave_out(root)
-        root = root.folders[0]  # an unzip tool's extra level
-    named = [(part_named(folder.path.name) or "", folder) for folder in root.folders]
-    if any(part and folder.folders for part, folder in named):  # otherwise "train" is a class, next to "bus"
-        for _, folder in (pair for pair in named if not pair[0]):
-            raise ValueError(f"{folder} holds images, but is neither the train nor the test folder beside it")
-        _leave_out(root)
-        samples = {part: _samples(folder) for part, folder in by_part(path, named).items()}
-    elif len(named) > 1 and all(part for part, _ in named):
-        raise ValueError(f"{root}: expected one folder for each class inside {named[0][1]}, but found only images")
-    else:
-        if root.folders:
-            _leave_out(root)
-        samples = {"train": _samples(root)}
-
+    samples = {part: _samples(folder) for part, folder in _part_folders(path, images).items()}
     shape = _common_shape([file for files, _ in samples.values() for file in files], size)
     parts = {}
     for part, (files, labels) in samples.items():
@@ -66,6 +51,25 @@ def read_folders(path: Path, images: list[Path], size: tuple[int, int] | None) -
             pixels[i] = conform(read_image(file), shape)
         parts[part] = Part(path, pixels, labels)
     return assemble(parts)
+
+
+def _part_folders(path: Path, images: list[Path]) -> dict[str, _Folder]:
+    """The train and the test folder. If there are none, the whole is the train folder."""
+    root = _Folder(path, images)
+    while len(root.folders) == 1 and root.folders[0].folders and not part_named(root.folders[0].path.name):
+        _leave_out(root)
+        root = root.folders[0]  # an unzip tool's extra level
+    named = [(part_named(folder.path.name) or "", folder) for folder in root.folders]
+    if any(part and folder.folders for part, folder in named):  # otherwise "train" is a class, next to "bus"
+        if others := [folder for part, folder in named if not part]:
+            raise ValueError(f"{others[0]} holds images, but is neither the train nor the test folder beside it")
+        _leave_out(root)
+        return by_part(path, named)
+    if len(named) > 1 and all(part for part, _ in named):
+        raise ValueError(f"{root}: expected one folder for each class inside {named[0][1]}, but found only images")
+    if root.folders:
+        _leave_out(root)
+    return {"train": root}
 
 
 def _samples(part: _Folder) -> tuple[list[Path], Any]:
@@ -105,12 +109,10 @@ def _common_shape(files: list[Path], size: tuple[int, int] | None) -> tuple[int,
     colour = False
     for file in files:
         with opened(file) as image:
-            turned = image.format != "PNG" and image.getexif().get(0x0112, 1) > 4  # EXIF orientation
-            if image.format == "PNG" and "exif" in image.info:
-                turned = image.getexif().get(0x0112, 1) > 4
-            sizes.setdefault(image.size if turned else image.size[::-1], file)
+            sizes.setdefault(upright_size(image), file)
             mode = image.mode
-        colour = colour or (len(read_image(file)) == 3 if mode == "P" else mode[0] not in "1LIF" or mode == "LAB")
+        if not colour:  # only its pixels tell whether an image with a palette is grey
+            colour = len(read_image(file)) == 3 if mode == "P" else mode == "LAB" or not mode.startswith(GREY_MODES)
     if size is None and len(sizes) > 1:
         (a, first), (b, second), *_ = sizes.items()
         raise ValueError(

@@ -54,23 +54,27 @@ def set_name(path: Path) -> str | None:
 
 
 def read_idx_files(folder: Path, files: list[Path]) -> TrainAndTest:
+    """The data set in ``files``, each of which has a ``set_name``."""
     sets = {set_name(path) or "": path for path in files}
     if len(sets) > 1:
         raise ValueError(f"{folder} holds several data sets: give the path of one of {[p.name for p in sets.values()]}")
-    found: dict[str, dict[str, tuple[Path, Array]]] = {}
-    for path, match in ((path, match) for path in files if (match := NAME.match(path.name))):
-        array, part = read_idx(path), part_named(match["part"]) or "test"
-        twin, same = found.setdefault(part, {}).setdefault(match["what"].lower(), (path, array))
-        if twin != path and not np.array_equal(array, same):  # a file often lies beside its unpacked copy
-            raise ValueError(f"{twin} and {path} differ, and either could be the {part} {match['what'].lower()}")
+    found: dict[str, dict[str, tuple[Path, Array]]] = {}  # by part, then "images" or "labels"
+    for path in files:
+        match = NAME.match(path.name)
+        assert match
+        part, what, array = part_named(match["part"]) or "test", match["what"].lower(), read_idx(path)
+        first_path, first_array = found.setdefault(part, {}).setdefault(what, (path, array))
+        if first_path != path and not np.array_equal(array, first_array):  # a file often lies beside its unpacked copy
+            raise ValueError(f"{first_path} and {path} differ, and either could be the {part} {what}")
 
     words = re.findall(r"[a-z]+", next(iter(sets)))
     split = words[-1] if "emnist" in words else None
     parts = {}
     for part, name in by_part(folder, ((name, name) for name in found)).items():
         pair = found[name]
-        for what in {"images", "labels"} - pair.keys():
-            raise ValueError(f"{folder}: {next(iter(pair.values()))[0].name} has no {what} file to go with it")
+        if missing := {"images", "labels"} - pair.keys():
+            [(path, _)] = pair.values()
+            raise ValueError(f"{folder}: {path.name} has no {missing.pop()} file to go with it")
         (path, images), (_, labels) = pair["images"], pair["labels"]
         if images.ndim != 3:
             raise ValueError(f"{path}: expected images of shape (N, H, W), got {images.shape}")

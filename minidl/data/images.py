@@ -9,6 +9,8 @@ import numpy as np
 
 from ..backend import Array
 
+ORIENTATION = 0x0112  # the EXIF tag
+
 
 def pillow() -> Any:
     try:
@@ -29,6 +31,13 @@ def opened(path: str | os.PathLike[str]) -> Iterator[Any]:
             raise ValueError(f"{path}: not an image that Pillow can read; PNG and JPEG always work") from error
         except (OSError, SyntaxError, ValueError, EOFError, library.DecompressionBombError) as error:
             raise ValueError(f"{path}: cannot read this image: {error}") from error
+
+
+def upright_size(image: Any) -> tuple[int, int]:
+    """``(height, width)`` of an opened image after its EXIF rotation, without decoding it."""
+    in_header = image.format != "PNG" or "exif" in image.info  # Pillow would decode a PNG to look further
+    on_its_side = in_header and image.getexif().get(ORIENTATION, 1) > 4
+    return (image.width, image.height) if on_its_side else (image.height, image.width)
 
 
 def read_layers(path: str | os.PathLike[str]) -> tuple[Array, Array]:

@@ -117,22 +117,30 @@ def _number_labels(parts: dict[str, Part], classes: Sequence[str] | None) -> tup
     """Small whole numbers are their own class numbers. Other labels are numbered in sorted order."""
     if not parts:
         return classes, {}
-    labels = {name: part.labels for name, part in parts.items()}
-    for name, (source, _, values) in parts.items():
-        if values.dtype.kind in "biuf":
-            bad = ~(np.abs(values * 1.0) < 2**53) | (values != np.floor(values * 1.0))
-            if classes:
-                bad |= (values < 0) | (values >= len(classes))
-            if bad.any():
-                raise ValueError(f"{source}: sample {bad.argmax() + 1} has the label {values[bad][0]}, not a class")
-            labels[name] = values.astype(np.int64)
-    if all(values.dtype == np.int64 for values in labels.values()):
-        distinct = np.unique(np.concatenate(list(labels.values())))
-        if distinct[0] >= 0 and distinct[-1] < MOST_NUMBERED_CLASSES:
-            return classes or [str(number) for number in range(distinct[-1] + 1)], labels
-        return [str(n) for n in distinct], {name: np.searchsorted(distinct, values) for name, values in labels.items()}
+    labels = {name: _checked_labels(part, classes) for name, part in parts.items()}
+    if any(values.dtype != np.int64 for values in labels.values()):
+        return _number_texts({name: values.astype(str).tolist() for name, values in labels.items()}, parts)
+    distinct = np.unique(np.concatenate(list(labels.values())))
+    if distinct[0] >= 0 and distinct[-1] < MOST_NUMBERED_CLASSES:
+        return classes or [str(number) for number in range(distinct[-1] + 1)], labels
+    return [str(n) for n in distinct], {name: np.searchsorted(distinct, values) for name, values in labels.items()}
 
-    texts = {name: values.astype(str).tolist() for name, values in labels.items()}
+
+def _checked_labels(part: Part, classes: Sequence[str] | None) -> Array:
+    """Text as it is, and numbers as int64 if they are whole and among the ``classes``."""
+    source, _, values = part
+    if values.dtype.kind not in "biuf":
+        return values
+    bad = ~(np.abs(values * 1.0) < 2**53) | (values != np.floor(values * 1.0))
+    if classes:
+        bad |= (values < 0) | (values >= len(classes))
+    if bad.any():
+        raise ValueError(f"{source}: sample {bad.argmax() + 1} has the label {values[bad][0]}, not a class")
+    return values.astype(np.int64)
+
+
+def _number_texts(texts: dict[str, list[str]], parts: dict[str, Part]) -> tuple[list[str], dict[str, Array]]:
+    """The classes in natural order, and each part's labels as positions among them."""
     # "Cat" in one part is "cat" in the other, unless a part has both.
     cased = any(len(set(text)) != len({label.casefold() for label in set(text)}) for text in texts.values())
     key = str if cased else str.casefold

@@ -48,23 +48,30 @@ def _read(path: Path, size: tuple[int, int] | None) -> TrainAndTest:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     if not path.is_dir():
         return _read_file(path)
-    files = visible_files(path)
+    files = _visible_files(path)
     if idx := [file for file in files if set_name(file) is not None]:
         return read_idx_files(path, idx)
     tables = [file for file in files if file.name.lower().endswith((".npz", *TABLES))]
     pictured = {file.parent for file in files if file.suffix.lower() in SUFFIXES}
     if len(pictured - {path}) > 1 or (pictured and not tables):
         return read_folders(path, [file for file in files if is_image(file)], size)
-    if len(tables) == 1 and not part_named(tables[0].name):
-        return _read_file(tables[0])
-    if named := [(part, file) for file in tables if file.suffix != ".npz" and (part := part_named(file.name))]:
-        for file in tables:
-            if file not in (file for _, file in named) and "submission" not in file.name.lower():
-                warnings.warn(f"left out {file}, which is not a CSV file named train or test", stacklevel=3)
-        return assemble({part: read_csv(file) for part, file in by_part(path, named).items()})
     if tables:
-        raise ValueError(f"{path}: give the path of one of {[file.name for file in tables]}")
+        return _read_tables(path, tables)
     raise ValueError(f"{path}: found no IDX files, .npz, CSV or images; if they are in an archive, unpack it")
+
+
+def _read_tables(folder: Path, files: list[Path]) -> TrainAndTest:
+    """A folder's only ``.npz`` or CSV file, or its CSV files that are named train and test."""
+    if len(files) == 1 and not part_named(files[0].name):
+        return _read_file(files[0])
+    parts = {file: part for file in files if file.suffix != ".npz" and (part := part_named(file.name))}
+    if not parts:
+        raise ValueError(f"{folder}: give the path of one of {[file.name for file in files]}")
+    for file in files:
+        if file not in parts and "submission" not in file.name.lower():
+            warnings.warn(f"left out {file}, which is not a CSV file named train or test", stacklevel=4)
+    chosen = by_part(folder, ((part, file) for file, part in parts.items()))
+    return assemble({part: read_csv(file) for part, file in chosen.items()})
 
 
 def _read_file(path: Path) -> TrainAndTest:
@@ -77,7 +84,7 @@ def _read_file(path: Path) -> TrainAndTest:
     raise ValueError(f"{path}: expected a folder, an IDX file, an .npz or a CSV; if it is an archive, unpack it")
 
 
-def visible_files(folder: Path) -> list[Path]:
+def _visible_files(folder: Path) -> list[Path]:
     """Every file below ``folder`` in natural order, without what systems and tools leave lying about."""
     files = []
     for path in sorted(folder.iterdir(), key=lambda path: (natural(path.name), path.name)):
@@ -86,5 +93,5 @@ def visible_files(folder: Path) -> list[Path]:
         if not path.is_dir():
             files.append(path)
         elif not folder.resolve().is_relative_to(path.resolve()):  # a link back up would never end
-            files += visible_files(path)
+            files += _visible_files(path)
     return files
