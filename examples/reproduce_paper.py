@@ -30,7 +30,8 @@ def main():
     parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:N, or auto (the default)")
     parser.add_argument("--out", type=Path, default="runs/paper", metavar="DIR", help="default runs/paper")
     args = parser.parse_args()
-    device, figure = dl.resolve_device(args.device), dl.plots.new_figure(6, 3.8)
+    device = dl.resolve_device(args.device)
+    figure = dl.plots.new_figure(6, 3.8)  # first, so that a missing matplotlib shows before the training
     args.out.mkdir(parents=True, exist_ok=True)
     epochs, samples, side, rounds = (2, 1000, 352, 1) if args.quick else (20, 60000, 1024, 3)
 
@@ -38,8 +39,10 @@ def main():
     dl.plots.curves(runs, args.out / "curves.png")
     times = time_large_kernels(device, side, rounds)
     draw_times(figure, times, side).savefig(args.out / "kernel_size.png", dpi=100)
-    note = f"A quick run, on {samples:,} images and {side}x{side} pixels, so not comparable.\n\n" * args.quick
-    (args.out / "results.md").write_text(text := f"{note}{table(runs, times, device)}\n")
+    text = f"{table(runs, times, device)}\n"
+    if args.quick:
+        text = f"A quick run, on {samples:,} images and {side}x{side} pixels, so not comparable.\n\n{text}"
+    (args.out / "results.md").write_text(text)
     print(f"\n{text}\nwrote curves.png, kernel_size.png and results.md in {args.out}")
 
 

@@ -11,7 +11,7 @@ from ..randomness import rng
 from ..validation import numeric
 from .contract import check_contract
 from .differences import compare
-from .trial import GradientError, Loss, Trial
+from .trial import GradientError, LossLayer, Trial
 
 __all__ = ["GradientError", "Report", "gradcheck"]
 
@@ -40,7 +40,8 @@ def gradcheck(subject: Layer | Callable[..., Any], x: Array, target: Array = Non
     if isinstance(subject, Layer) and target is None:
         layer, name = duplicate(subject).astype("float64"), type(subject).__name__
     elif callable(subject) and not isinstance(subject, Layer | type) and target is not None:
-        layer, name = Loss(subject, move(numeric(target, "target"), device_of(x))), getattr(subject, "__name__", "loss")
+        layer = LossLayer(subject, move(numeric(target, "target"), device_of(x)))
+        name = getattr(subject, "__name__", "loss")
     else:
         raise TypeError(f"call gradcheck(layer, x) or gradcheck(loss_function, y, target), got {subject!r}")
 
@@ -50,12 +51,12 @@ def gradcheck(subject: Layer | Callable[..., Any], x: Array, target: Array = Non
         for visit in trace(layer, x):
             if visit.name and getattr(visit.x, "dtype", None) == "float64":
                 _check(f"layer {visit.name}, {type(visit.layer).__name__}", visit.layer, visit.x, visit.training)
-        return Report(name, _check(name, layer, x, None))
+        return Report(name, _check(name, layer, x, training=True))
     finally:
         rng().bit_generator.state = state
 
 
-def _check(where: str, layer: Layer, x: Array, training: bool | None) -> dict[str, float]:
+def _check(where: str, layer: Layer, x: Array, training: bool) -> dict[str, float]:
     try:
         trial = Trial(duplicate(layer), x, training)
         gradients = check_contract(trial)

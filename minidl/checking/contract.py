@@ -9,7 +9,7 @@ import numpy as np
 
 from ..backend import Array, on_gpu, to_numpy
 from ..layers.base import Layer
-from .trial import GradientError, Loss, Trial, typical
+from .trial import INPUT, GradientError, LossLayer, Trial, typical
 
 
 def check_contract(trial: Trial) -> dict[str, Array]:
@@ -20,7 +20,7 @@ def check_contract(trial: Trial) -> dict[str, Array]:
     for name, gradient in gradients.items():
         if not np.isfinite(gradient).all():
             raise GradientError(f"the gradient of {name} holds NaN or infinity")
-    if isinstance(trial.layer, Loss):
+    if isinstance(trial.layer, LossLayer):
         return gradients
 
     advice = "backward must take what it needs from its cache, not from self"
@@ -47,8 +47,8 @@ def _gradients(
 ) -> dict[str, Array]:
     """One forward and one backward, with each ``grad`` at ``start`` and an eye on what must not change."""
     for name, parameter in trial.parameters.items():
-        parameter.grad = trial.put(np.full(parameter.value.shape, (start or {}).get(name, 0.0)))
-    x, dy = trial.put(trial.point[trial.input]), trial.put(trial.dy)
+        parameter.grad = trial.device_copy(np.full(parameter.value.shape, (start or {}).get(name, 0.0)))
+    x, dy = trial.device_copy(trial.point[INPUT]), trial.device_copy(trial.dy)
     inputs = {"x": x} | {f"{name}.value": parameter.value for name, parameter in trial.parameters.items()}
     with _unchanged("forward", inputs):
         y, cache = trial.forward(x)
@@ -65,26 +65,26 @@ def _gradients(
             raise GradientError("backward returned None: it must return dx, the gradient of the input")
         if not hasattr(dx, "shape"):
             raise GradientError(f"backward returned a {type(dx).__name__}: it must return one array, dx")
-        gradients = {trial.input: to_numpy(dx).copy()} | gradients
+        gradients = {INPUT: to_numpy(dx).copy()} | gradients
         if interrupted:
             with _unchanged("a second backward", {"the first call's dx": dx}):
                 trial.layer.backward(2 * dy, cache)
     for name, gradient in gradients.items():
         if gradient.shape != trial.point[name].shape:
-            label = "dx" if name == trial.input else f"{name}.grad"
+            label = "dx" if name == INPUT else f"{name}.grad"
             raise GradientError(f"{label} has shape {gradient.shape}, but {name} has shape {trial.point[name].shape}")
     return gradients
 
 
 def _interrupt(trial: Trial) -> None:
     """Run other inputs through the layer, and see whether they leave a mark on it."""
-    x = trial.point[trial.input]
+    x = trial.point[INPUT]
     other = np.roll(x, 1) * 0.99
     before = _attributes(trial.layer)
     with np.errstate(all="ignore"):
-        trial.forward(trial.put(other), draws=1)
+        trial.forward(trial.device_copy(other), draws=1)
         with contextlib.suppress(ValueError, IndexError):  # a layer may insist on one batch size
-            trial.forward(trial.put(np.concatenate([other, x[:1]])), draws=1)
+            trial.forward(trial.device_copy(np.concatenate([other, x[:1]])), draws=1)
     for name, value in _attributes(trial.layer).items():
         if not _same(value, before.get(name)):
             raise GradientError(
@@ -94,7 +94,7 @@ def _interrupt(trial: Trial) -> None:
 
 
 def _attributes(layer: Layer) -> dict[str, list[Array]]:
-    return {name: _snapshot(value) for name, value in vars(layer).items() if _snapshot(value)}
+    return {name: arrays for name, value in vars(layer).items() if (arrays := _snapshot(value))}
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backend import Array
-from .trial import GradientError, Trial, typical
+from .trial import INPUT, GradientError, Trial, typical
 
 TOLERANCE = 1e-6  # relative to the size of the gradient
 STEPS = (1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-11)  # relative to the size of the tensor
@@ -56,7 +56,7 @@ def _explain(trial: Trial, name: str, gradient: Array, step: float, noise: float
     worst = int(np.abs(claimed - true).argmax())
     position = ", ".join(str(i) for i in np.unravel_index(indices[worst], gradient.shape))
     message = (
-        f"the gradient of {name}{' (dx)' if name == trial.input else ''} is wrong. At [{position}], "
+        f"the gradient of {name}{' (dx)' if name == INPUT else ''} is wrong. At [{position}], "
         f"backward gives {claimed[worst]:.7g} but finite differences give {true[worst]:.7g}."
     )
     if not gradient.any():

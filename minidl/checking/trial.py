@@ -13,12 +13,14 @@ from ..layers.mode import eval_mode
 from ..layers.tensors import Parameter
 from ..randomness import seed
 
+INPUT = "the input"  # its name among those of the parameters
+
 
 class GradientError(AssertionError):
     """A ``backward`` that is wrong, or a layer that breaks the contract."""
 
 
-class Loss(Layer):
+class LossLayer(Layer):
     """A loss function as a layer with one output."""
 
     def __init__(self, function: Callable[..., Any], target: Array):
@@ -37,16 +39,15 @@ class Loss(Layer):
 class Trial:
     """Owns ``layer``. ``point`` holds host arrays of the input and of each parameter, by name."""
 
-    def __init__(self, layer: Layer, x: Array, training: bool | None):
+    def __init__(self, layer: Layer, x: Array, training: bool):
         self.layer, self.device = layer, device_of(x)
-        self.mode = eval_mode if training is False else contextlib.nullcontext
+        self.mode = contextlib.nullcontext if training else eval_mode  # a caller's own eval_mode still holds
         self.random = np.random.default_rng(20240229)  # not a seed that users draw their x with
         tensors = layer.tensors()
         names = {tensor: name for name, tensor in reversed(tensors.items())}
         self.parameters = {names[parameter]: parameter for parameter in layer.parameters()}
         self.buffers = {tensor: tensor.value for tensor in tensors.values() if not isinstance(tensor, Parameter)}
-        self.input = "the input"
-        given = {self.input: to_numpy(x)} | {name: to_numpy(p.value) for name, p in self.parameters.items()}
+        given = {INPUT: to_numpy(x)} | {name: to_numpy(p.value) for name, p in self.parameters.items()}
         for size in (1e-2, 1e-6, 0):  # less jitter if it leaves the layer's domain, as for log(1 - x)
             self.point = {name: self._jitter(value, size) for name, value in given.items()}
             with np.errstate(all="ignore"):
@@ -64,7 +65,7 @@ class Trial:
         noise = size * self.random.standard_normal(value.shape)
         return np.asarray(value + noise * np.where(value == 0, typical(value), value))
 
-    def put(self, array: Array) -> Array:
+    def device_copy(self, array: Array) -> Array:
         return move(np.array(array), self.device)
 
     def forward(self, x: Array, draws: int = 0) -> tuple[Array, Any]:
@@ -77,10 +78,10 @@ class Trial:
 
     def output(self, name: str = "", step: Array = 0) -> Array:
         """``y`` on the host, with the named tensor moved by ``step``."""
-        values = {key: self.put(value + step if key == name else value) for key, value in self.point.items()}
+        values = {key: self.device_copy(value + step if key == name else value) for key, value in self.point.items()}
         for key, parameter in self.parameters.items():
             parameter.value = values[key]
-        return to_numpy(self.forward(values[self.input])[0]).copy()
+        return to_numpy(self.forward(values[INPUT])[0]).copy()
 
 
 def typical(value: Array) -> float:

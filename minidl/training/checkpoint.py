@@ -17,6 +17,8 @@ from .metrics import Record
 
 
 class Checkpoint:
+    """One run's file. A path that cannot be written is an error here, and not after the first epoch."""
+
     def __init__(self, path: PathLike, net: Layer, optimizer: Optimizer, train: Dataset):
         check_writable(path)
         self.path, self.net, self.optimizer = path, net, optimizer

@@ -47,8 +47,8 @@ class Meter:
         self.labels = to_numpy(labelled(dataset).y)
         function, options = (loss.func, loss.keywords) if isinstance(loss, functools.partial) else (loss, {})
         # softmax_loss checks each batch's labels on the host. Checking all of them once spares a GPU that trip.
-        self.unchecked = function is softmax_loss
-        self.loss: Loss = functools.partial(cross_entropy, **options) if self.unchecked else loss
+        self.must_check_labels = function is softmax_loss
+        self.loss: Loss = functools.partial(cross_entropy, **options) if self.must_check_labels else loss
         self.classifying = function is not mse_loss and _are_classes(self.labels)
         self.reset()
 
@@ -59,9 +59,9 @@ class Meter:
 
     def check(self, output: Array) -> None:
         """Check all labels against the number of classes, once."""
-        if self.unchecked:
+        if self.must_check_labels:
             check_labels(self.labels, (len(self.labels), *output.shape[1:]))
-            self.unchecked = False
+            self.must_check_labels = False
 
     def add(self, output: Array, target: Array) -> Array:
         """Count a batch in, and return the gradient of its loss."""
