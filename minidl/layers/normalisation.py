@@ -3,6 +3,7 @@
 from ..backend import Array, array_module
 from ..ops.memory import batch_first, batch_last, empty
 from ..ops.pieces import in_runs
+from ..ops.products import row_sums
 from ..validation import whole
 from .base import Layer
 from .mode import is_training
@@ -25,7 +26,7 @@ class BatchNorm(Layer):
         self.running_mean = Buffer(initial((self.features,)))
         self.running_var = Buffer(initial((self.features,), fill=1))
 
-    def forward(self, x: Array) -> tuple[Array, tuple[Array, Array, Shape, bool]]:
+    def forward(self, x: Array) -> tuple[Array, tuple[Array, Array, Array, Shape, bool]]:
         x, weight, bias, mean, variance = operands(x, self.weight, self.bias, self.running_mean, self.running_var)
         if x.ndim not in (2, 4) or x.shape[1] != self.features:
             raise ValueError(f"expected shape (N, {self.features}) or (N, {self.features}, H, W), got {x.shape}")
@@ -34,41 +35,42 @@ class BatchNorm(Layer):
         if training and count < 2:
             raise ValueError(f"training needs more than one value a channel, got shape {x.shape}")
         mean, variance = mean.copy(), variance.copy()
-        centred, y = empty(rows.shape, x), empty(rows.shape, x)
+        y = empty(rows.shape, x)
 
         def work(run: slice) -> None:
             if training:
-                mean[run] = rows[run].mean(axis=1)
-            xp.subtract(rows[run], mean[run, None], out=centred[run])
+                mean[run] = row_sums(rows[run]) / count
+            part = xp.subtract(rows[run], mean[run, None], out=y[run])
             if training:
-                variance[run] = _row_dots(centred[run], centred[run]) / count
-            xp.multiply(centred[run], (weight[run] / xp.sqrt(variance[run] + EPSILON))[:, None], out=y[run])
-            y[run] += bias[run, None]
+                variance[run] = _row_dots(part, part) / count
+            part *= (weight[run] / xp.sqrt(variance[run] + EPSILON))[:, None]
+            part += bias[run, None]
 
-        in_runs(x, work, self.features, x.nbytes)
+        in_runs(x, work, self.features, 2 * x.nbytes)
         if training:
             self.running_mean.value += MOMENTUM * (mean - self.running_mean.value)
             self.running_var.value += MOMENTUM * (variance * (count / (count - 1)) - self.running_var.value)
-        return _samples(y, x.shape), (centred, 1 / xp.sqrt(variance + EPSILON), x.shape, training)
+        return _samples(y, x.shape), (rows, mean, 1 / xp.sqrt(variance + EPSILON), x.shape, training)
 
-    def backward(self, dy: Array, cache: tuple[Array, Array, Shape, bool]) -> Array:
-        centred, inverse_std, shape, training = cache
-        xp, dy, count = array_module(centred), _rows(upstream(dy, shape, centred)), centred.shape[1]
+    def backward(self, dy: Array, cache: tuple[Array, Array, Array, Shape, bool]) -> Array:
+        rows, mean, inverse_std, shape, training = cache
+        xp, dy, count = array_module(rows), _rows(upstream(dy, shape, rows)), rows.shape[1]
         gain = (self.weight.value * inverse_std).astype(dy.dtype, copy=False)
         dx = empty(dy.shape, dy)
 
         def work(run: slice) -> None:
-            dbias, dweight = dy[run].sum(axis=1), _row_dots(dy[run], centred[run]) * inverse_std[run]
+            centred = xp.subtract(rows[run], mean[run, None], out=dx[run])
+            dbias, dweight = row_sums(dy[run]), _row_dots(dy[run], centred) * inverse_std[run]
             self.bias.grad[run] += dbias
             self.weight.grad[run] += dweight
             passed = dy[run]
             if training:  # the part of dy that would only move the batch's mean or variance has no effect
-                passed = xp.multiply(centred[run], (-dweight * inverse_std[run] / count)[:, None], out=dx[run])
+                passed = xp.multiply(centred, (-dweight * inverse_std[run] / count)[:, None], out=dx[run])
                 passed += dy[run]
                 passed -= (dbias / count)[:, None]
             xp.multiply(passed, gain[run, None], out=dx[run])
 
-        in_runs(dy, work, self.features, dy.nbytes)
+        in_runs(dy, work, self.features, 2 * dy.nbytes)
         return _samples(dx, shape)
 
 

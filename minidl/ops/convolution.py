@@ -13,6 +13,7 @@ from .geometry import ConvShape, Size, Window
 from .memory import batch_first, batch_last, empty
 from .outputs import Output, PooledOutput
 from .pieces import piece_bytes
+from .products import row_sums
 from .threads import sharing_cores
 from .transforms import MatrixDFT
 from .windows import fold, unfold
@@ -76,7 +77,7 @@ def backward(dy: Array, cache: ConvCache, need_dx: bool) -> tuple[Array, Array, 
             dx, dweight = fourier.backward(gradient, need_dx)
         else:
             dx, dweight = columns.backward(gradient, x, weight, shape, need_dx)
-        dbias = None if y.bias is None else gradient.array.reshape(len(weight), -1).sum(axis=1)
+        dbias = None if y.bias is None else row_sums(gradient.array.reshape(len(weight), -1))
     return batch_first(dx) if need_dx else None, dweight, dbias
 
 

@@ -40,12 +40,13 @@ def in_runs(like: Array, work: Callable[[slice], object], length: int, total_byt
 def in_step(function: Callable[..., object], *arrays: Array) -> None:
     """Call ``function`` on matching pieces of arrays of one shape, cut along the first one's outermost axis."""
     first = arrays[0]
-    if first.nbytes <= piece_bytes(first):
+    total_bytes = first.nbytes * len(arrays)
+    if total_bytes < piece_bytes(first):
         function(*arrays)
         return
     axis = max(range(first.ndim), key=lambda i: first.strides[i] * (first.shape[i] > 1))
     views = [array.swapaxes(0, axis) for array in arrays]
-    in_runs(first, lambda run: function(*(view[run] for view in views)), first.shape[axis], first.nbytes)
+    in_runs(first, lambda run: function(*(view[run] for view in views)), first.shape[axis], total_bytes + 1)
 
 
 def elementwise(function: Callable[..., object], *arrays: Array) -> Array:

@@ -59,7 +59,7 @@ def sharing_cores(like: Array) -> Iterator[None]:
     token = _threads.set(thread_count())
     try:
         with _pool.one_blas_thread(), np.errstate(all="ignore"):
-            np.setbufsize(256)  # until errstate ends; NumPy copies runs shorter than its buffer before using them
+            np.setbufsize(2048)  # until errstate ends; NumPy copies runs shorter than its buffer before using them
             yield
     finally:
         _threads.reset(token)
