@@ -1,6 +1,5 @@
 """Optimizers and a learning-rate schedule. The updates are PyTorch's."""
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
@@ -34,12 +33,16 @@ class Optimizer:
         """Apply the gradients, then zero them."""
         lr = real("lr", self.lr(self.steps) if callable(self.lr) else self.lr)
         self.steps += 1
+
+        def update(value: Array, grad: Array, *state: Array) -> None:
+            self._update(lr, value, grad, *state)
+            grad[...] = 0
+
         for parameter, state in zip(self.params, self._state):
             value = parameter.value
             for slot in state:  # the state follows its parameter through .to and .astype
                 state[slot] = move(state[slot], device_of(value)).astype(value.dtype, copy=False)
-            in_step(functools.partial(self._update, lr), value, parameter.grad, *state.values())
-        self.zero_grad()
+            in_step(update, value, parameter.grad, *state.values())
 
     def _update(self, lr: float, value: Array, grad: Array, *state: Array) -> None:
         """Change ``value`` and ``state`` in place. ``grad`` is free to use as scratch."""

@@ -34,9 +34,9 @@ def fake_gpu(monkeypatch):
     for name, module in standin.MODULES.items():
         monkeypatch.setitem(sys.modules, name, module)
     standin.Device(0).use()
-    transforms._matrix.cache_clear()
+    transforms.prepared.cache_clear()
     yield standin
-    transforms._matrix.cache_clear()
+    transforms.prepared.cache_clear()
 
 
 @pytest.fixture(params=["cpu", "cuda"])

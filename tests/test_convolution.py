@@ -5,6 +5,7 @@ from scipy import signal
 
 import minidl as dl
 from minidl.ops import cost, fourier, pieces
+from minidl.ops.tiling import Plan
 from minidl.ops.transforms import FFT, MatrixDFT
 
 METHODS = ["loops", "im2col", "fft", "auto"]
@@ -73,7 +74,7 @@ def test_im2col_in_small_pieces(piece, monkeypatch):
 @pytest.mark.parametrize("spare, samples, kept", [((2, 3), 2, 0), ((5, 0), 4, 1 << 20), ((20, 21), 1, 1 << 20)])
 def test_fourier_in_tiles_and_bands(kind, spare, samples, kept, monkeypatch, device):
     def plan(shape, gpu):
-        return fourier.Plan(kind, tuple(axis.span + extra for axis, extra in zip(shape.grid, spare)), samples)
+        return Plan(kind, tuple(axis.span + extra for axis, extra in zip(shape.grid, spare)), samples)
 
     monkeypatch.setattr(cost, "choose_plan", plan)
     monkeypatch.setattr(pieces, "CPU_PIECE_BYTES", 3000)
@@ -213,7 +214,7 @@ def test_scratch_memory_is_bounded(make, shape, megabytes, monkeypatch):
 @pytest.mark.parametrize("piece", [64, 3000, 1 << 21])
 def test_pooling_piece_by_piece_equals_pooling_afterwards(kind, piece, device, monkeypatch):
     monkeypatch.setattr(pieces, "CPU_PIECE_BYTES", piece)
-    monkeypatch.setattr(cost, "choose_plan", lambda shape, gpu: fourier.Plan(MatrixDFT, (8, 8), 2))
+    monkeypatch.setattr(cost, "choose_plan", lambda shape, gpu: Plan(MatrixDFT, (8, 8), 2))
     for size, pool, shared in ((14, 8), 2, True), ((8, 11), (1, 3), True), ((9, 8), 2, False), ((5, 5), 1, True):
         conv, pooling, x = kind(2, 10, 3, groups=2).to(device), dl.MaxPool(pool), normal(3, 2, *size)
         x[0] = 0  # ties

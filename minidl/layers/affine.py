@@ -2,6 +2,7 @@
 
 from ..backend import Array
 from ..ops.products import threaded_matmul
+from ..ops.threads import each
 from ..validation import whole
 from .base import Layer
 from .tensors import Parameter, initial, operands, upstream
@@ -27,15 +28,18 @@ class Affine(Layer):
         return y, x
 
     def backward(self, dy: Array, x: Array) -> Array:
-        dy = self._add_gradients(dy, x)
-        return threaded_matmul(self.weight.value.astype(x.dtype, copy=False).T, dy.T).T
+        dy, weight = upstream(dy, (len(x), self.out_features), x), self.weight.value.astype(x.dtype, copy=False)
+        out = []
+        tasks = [lambda: self.backward_params(dy, x), lambda: out.append(threaded_matmul(weight.T, dy.T).T)]
+        if weight.size * len(x) > 1 << 22:
+            each(x, lambda f: f(), tasks, divisible=True)
+        else:
+            for f in tasks:
+                f()
+        return out[0]
 
     def backward_params(self, dy: Array, x: Array) -> None:
-        self._add_gradients(dy, x)
-
-    def _add_gradients(self, dy: Array, x: Array) -> Array:
         dy = upstream(dy, (len(x), self.out_features), x)
         self.weight.grad += threaded_matmul(dy.T, x)
         if self.bias:
             self.bias.grad += dy.sum(axis=0)
-        return dy

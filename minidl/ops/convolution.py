@@ -8,13 +8,14 @@ import numpy as np
 from ..backend import Array, array_module, device_of, on_gpu
 from ..validation import numeric, require_images, whole
 from . import columns, cost, loops
-from .fourier import FourierConv, Plan
+from .fourier import FourierConv
 from .geometry import ConvShape, Size, Window
 from .memory import batch_first, batch_last, empty
 from .outputs import Output, PooledOutput
 from .pieces import piece_bytes
 from .products import row_sums
 from .threads import sharing_cores
+from .tiling import Plan, tiles
 from .transforms import MatrixDFT
 from .windows import fold, unfold
 
@@ -63,7 +64,7 @@ def forward(
 
 def _pools_well(shape: ConvShape, plan: Plan | None, pool: tuple[int, int]) -> bool:
     """Windows must not straddle pieces, and ordering the output for them must be cheap."""
-    regions = plan.tiles(shape) if plan else [shape.grid.everything(shape.samples)]
+    regions = [tile.target for tile in tiles(shape, plan)] if plan else [shape.grid.everything(shape.samples)]
     even = all(run.stop % size == 0 for region in regions for run, size in zip(region, pool))
     return even and (plan.kind is MatrixDFT if plan else shape.window_size <= 2 * shape.filters)
 
@@ -121,8 +122,11 @@ def conv2d(
         y = loops.forward(x, weight, bias, shape)
     else:
         y, cache = forward(x, weight, bias, shape, method, keep=False)
-        if method == "auto" and cache.fourier and not array_module(y).isfinite(y).all():
-            y, _ = forward(x, weight, bias, shape, "im2col", keep=False)  # a transform spreads a NaN over its tile
+        if (
+            method == "auto" and cache.fourier
+        ):  # a transform spreads a NaN over its whole tile, so one row of each tells
+            if not array_module(y).isfinite(y[:, :, :: shape.grid.rows.fit(cache.fourier.plan.size[0])]).all():
+                y, _ = forward(x, weight, bias, shape, "im2col", keep=False)
     return y.transpose(0, 2, 3, 1) if layout == "NHWC" else y
 
 

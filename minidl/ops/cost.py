@@ -10,9 +10,10 @@ import math
 from collections.abc import Iterator
 
 from .columns import windows_per_piece
-from .fourier import KEPT_BYTES, Plan
+from .fourier import KEPT_BYTES
 from .geometry import Axis, ConvShape
 from .pieces import CPU_PIECE_BYTES, GPU_PIECE_BYTES
+from .tiling import Plan, bands
 from .transforms import FFT, MatrixDFT, Transform
 
 # Nanoseconds for one of each thing, forward and backward together.
@@ -91,7 +92,7 @@ def fourier_counts(shape: ConvShape, plan: Plan, gpu: bool) -> dict[str, float]:
     frequencies, pairs, maps = down * width, groups * filters * channels, groups * (filters + channels)
     positions = math.ceil(rows.outputs / rows.fit(height)) * math.ceil(cols.outputs / cols.fit(width))
     tiles, spectra = positions * math.ceil(samples / plan.samples), positions * samples * maps
-    bands = len(plan.bands(shape, _piece_bytes(gpu) // 4))
+    nbands = len(bands(shape, plan, _piece_bytes(gpu) // 4))
     kernels = pairs * (tiles + 2 * (1 if 8 * pairs * frequencies <= KEPT_BYTES else tiles)) / 3  # dW is every tile's
 
     def one_transform(used_rows: int, used_cols: int) -> float:
@@ -111,10 +112,10 @@ def fourier_counts(shape: ConvShape, plan: Plan, gpu: bool) -> dict[str, float]:
         "short": spectra * frequencies / plan.samples * (1 < plan.samples < 8),
         "spill": spectra * frequencies * math.log2(1 + 8 * frequencies * maps * plan.samples / _piece_bytes(gpu)),
     }
-    return _on_cores(work, tiles * (bands if maps > 2 else 1), gpu) | {
+    return _on_cores(work, tiles * (nbands if maps > 2 else 1), gpu) | {
         "call": 1,
         "tile": tiles,
-        "band": tiles * bands,
+        "band": tiles * nbands,
         "taps": pairs * down * cols.kernel,
     }
 

@@ -48,7 +48,7 @@ class Output:
 class PooledOutput(Output):
     """Takes and gives whole blocks, but holds only the maximum of each ``step``-sized window, and which tap won."""
 
-    def __init__(self, array: Array, bias: Array | None, step: tuple[int, int], wins: Array):
+    def __init__(self, array: Array, bias: Array | None, step: tuple[int, int], wins):
         self.array, self.bias, self.step, self.wins = array, bias, step, wins
 
     @classmethod
@@ -57,26 +57,32 @@ class PooledOutput(Output):
     ) -> "PooledOutput":
         filters, height, width, samples = shape
         y = empty((filters, height // step[0], width // step[1], samples), like)
-        return cls(y, bias, step, empty(((step[0] * step[1] - 1) * keep, *y.shape), like, bool))
+        wins = (
+            empty(((step[1] - 1) * keep, step[0], *y.shape), like, bool),
+            empty(((step[0] - 1) * keep, *y.shape), like, bool),
+        )
+        return cls(y, bias, step, wins)
 
     def write(self, block: Region, fill: Callable[[Array], object]) -> None:
         pooled, pixels, taps = self._scratch(block)
         fill(pixels)
-        running_max(taps, self.wins[:, *pooled], self.array[pooled])
+        strips = running_max(list(taps), self.wins[0][:, :, *pooled], taps[0])
+        running_max(list(strips), self.wins[1][:, *pooled], self.array[pooled])
         self._add_bias(pooled)
 
     def read(self, block: Region) -> Array:
         pooled, pixels, taps = self._scratch(block)
-        route(self.array[pooled], self.wins[:, *pooled], taps)
+        strips = taps[0]
+        route(self.array[pooled], self.wins[1][:, *pooled], list(strips))
+        route(strips, self.wins[0][:, :, *pooled], [strips, *taps[1:]])
         return pixels
 
     def gradient(self, dy: Array) -> "Output":
         return PooledOutput(dy, None, self.step, self.wins)
 
-    def _scratch(self, block: Region) -> tuple[Region, Array, list[Array]]:
-        """Where a block lies once pooled, room for its pixels, and a view of them for each tap in row-major order."""
+    def _scratch(self, block: Region) -> tuple[Region, Array, Array]:
         (filters, rows, cols, samples), (down, across) = block, self.step
         rows, cols = slice(rows.start // down, rows.stop // down), slice(cols.start // across, cols.stop // across)
         pixels = empty([run.stop - run.start for run in block], self.array)
-        windows = pixels.reshape(len(pixels), -1, down * across, cols.stop - cols.start, pixels.shape[3])
-        return (filters, rows, cols, samples), pixels, [windows[:, :, tap] for tap in range(down * across)]
+        windows = pixels.reshape(len(pixels), -1, down, across, cols.stop - cols.start, pixels.shape[3])
+        return (filters, rows, cols, samples), pixels, windows.transpose(3, 2, 0, 1, 4, 5)

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from ..backend import Array, on_gpu
+from . import blas
 
 Item = TypeVar("Item")
 
@@ -41,13 +41,17 @@ def each(
     inside another runs on its caller's thread. If ``work`` is ``divisible``, meaning that it calls ``each`` itself,
     items too few to share out evenly run in turn and leave the threads to it.
     """
-    if _threads.get() == 1 or on_gpu(like):
-        return _in_turn(work, items, collect)
-    with sharing_cores(like):
-        threads = _threads.get()
-        if threads == 1 or len(items) < 2 or (divisible and len(items) % threads and len(items) < 4 * threads):
-            return _in_turn(work, items, collect)
-        _pool.run(_Job(work, items, collect), min(threads, len(items)) - 1)
+    threads = _threads.get()
+    if not threads and not on_gpu(like):
+        with sharing_cores(like):
+            return each(like, work, items, collect, divisible=divisible)
+    uneven = len(items) % max(threads, 1) and len(items) < 4 * threads
+    if threads > 1 and len(items) > 1 and not (divisible and uneven) and not on_gpu(like):
+        return _Job(work, items, collect, min(threads, len(items))).run()
+    for item in items:
+        result = work(item)
+        if collect:
+            collect(item, result)
 
 
 @contextlib.contextmanager
@@ -58,134 +62,98 @@ def sharing_cores(like: Array) -> Iterator[None]:
         return
     token = _threads.set(thread_count())
     try:
-        with _pool.one_blas_thread(), np.errstate(all="ignore"):
+        with blas.one_thread(), np.errstate(all="ignore"):
             np.setbufsize(2048)  # until errstate ends; NumPy copies runs shorter than its buffer before using them
             yield
     finally:
         _threads.reset(token)
 
 
-def _in_turn(work: Callable[[Any], Any], items: Sequence[Any], collect: Callable[[Any, Any], None] | None) -> None:
-    for item in items:
-        result = work(item)
-        if collect:
-            collect(item, result)
-
-
 class _Job:
     """One call of ``each``. Threads take the next item until none is left or one has failed."""
 
-    def __init__(self, work: Callable[[Any], Any], items: Sequence[Any], collect: Callable[[Any, Any], None] | None):
-        self.work, self.items, self.collect = work, items, collect
-        self.taken = self.done = self.helping = 0
+    def __init__(
+        self, work: Callable[[Any], Any], items: Sequence[Any], collect: Callable[[Any, Any], None] | None, threads: int
+    ):
+        self.work, self.items, self.collect, self.threads = work, items, collect, threads
         self.error: BaseException | None = None
-        self.lock = threading.RLock()  # entered directly, since Ctrl-C can strike inside a Condition's own __enter__
-        self.changed = threading.Condition(self.lock)
+        self.helping: list[threading.Lock] = []  # each is held by a helper until it leaves
+        self.collecting, self.collected = threading.Lock(), 0
+        self.results: dict[int, Any] = {}  # those that wait for an earlier item
+        # Results hold memory, so only a few items are let out ahead of the one to be collected next.
+        self.ahead = 2 * threads if collect else len(items) + threads
+        self.indices: queue.SimpleQueue[int] = queue.SimpleQueue()
+        for index in range(self.ahead):
+            self.indices.put(index)
 
-    def help(self) -> None:
-        with self.lock:
-            self.helping += 1
-        self.take_part()
-        with self.lock:
-            self.helping -= 1
-            self.changed.notify_all()
+    def run(self) -> None:
+        try:
+            _pool.invite(self._help, self.threads - 1)
+            contextvars.copy_context().run(self._take_part)
+            self._wait()
+        except KeyboardInterrupt as error:  # it struck outside any item
+            self._fail(error)
+            self._wait()  # the helpers' items may be writing into the caller's arrays
+        if self.error:
+            raise self.error
+        del self.work, self.collect  # an invitation that is still open must not keep their arrays alive
 
-    def take_part(self) -> None:
+    def _help(self) -> None:
+        lock = threading.Lock()
+        with lock:
+            self.helping.append(lock)
+            self._take_part(helper=True)
+
+    def _take_part(self, helper: bool = False) -> None:
         _threads.set(1)
         try:
-            while self._do_next():
-                pass
+            while (index := self.indices.get()) < len(self.items) and not self.error:
+                if helper:
+                    blas.limit_helper()
+                self._finish(index, self.work(self.items[index]))
         except BaseException as error:
-            with self.lock:
-                self.error = self.error or error
-                self.changed.notify_all()
+            self._fail(error)
 
-    def finish(self) -> None:
-        """Wait for the helpers, after an error too: their items may be writing into the caller's arrays."""
-        with self.lock:
-            self.changed.notify_all()
-            self.changed.wait_for(lambda: not self.helping)
-
-    def _do_next(self) -> bool:
-        with self.lock:
-            if self.error or self.taken == len(self.items):
-                return False
-            index, self.taken = self.taken, self.taken + 1
-        for library in _blas().lib_controllers:  # one that is built on OpenMP has a setting for each thread
-            if getattr(library, "threading_layer", "") not in ("pthreads", "disabled"):
-                library.set_num_threads(1)
-        result = self.work(self.items[index])
+    def _finish(self, index: int, result: Any) -> None:
         if self.collect:
-            with self.lock:
-                self.changed.wait_for(lambda: self.error or self.done == index)
-            if not self.error:
-                self.collect(self.items[index], result)
-            with self.lock:
-                self.done += 1
-                self.changed.notify_all()
-        return True
+            with self.collecting:
+                self.results[index] = result
+                while self.collected in self.results and not self.error:
+                    self.collect(self.items[self.collected], self.results.pop(self.collected))
+                    self.indices.put(self.collected + self.ahead)
+                    self.collected += 1
+
+    def _fail(self, error: BaseException) -> None:
+        self.error = self.error or error
+        for _ in range(self.threads):  # wakes any thread that waits for an index
+            self.indices.put(len(self.items))
+
+    def _wait(self) -> None:
+        for lock in self.helping:
+            with lock:
+                pass
 
 
 class _Pool:
-    """Helper threads, started when first needed, and the BLAS setting that they work under."""
+    """Helper threads, started when first needed."""
 
     def __init__(self) -> None:
         self.invitations: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self.lock, self.blas_lock = threading.Lock(), threading.Lock()
-        self.helpers = 0
-        self.blas_limit: Any = None
+        self.lock, self.helpers = threading.Lock(), 0
 
-    def run(self, job: _Job, helpers: int) -> None:
+    def invite(self, task: Callable[[], None], helpers: int) -> None:
         with self.lock:
             while self.helpers < helpers:
                 threading.Thread(target=self._serve, name="minidl", daemon=True).start()
                 self.helpers += 1
-        try:
-            for _ in range(helpers):
-                self.invitations.put(functools.partial(contextvars.copy_context().run, job.help))
-            contextvars.copy_context().run(job.take_part)
-            job.finish()
-        except KeyboardInterrupt as error:  # it struck outside any item
-            job.error = error
-            job.finish()
-        if job.error:
-            raise job.error
-        del job.work, job.collect  # an invitation still in the queue must not keep their arrays alive
+        for _ in range(helpers):
+            self.invitations.put(functools.partial(contextvars.copy_context().run, task))
 
     def _serve(self) -> None:
         while True:
             self.invitations.get()()
 
-    @contextlib.contextmanager
-    def one_blas_thread(self) -> Iterator[None]:
-        """BLAS's own threads spin after each product, on the cores that ours need.
-
-        The setting is the whole process's, so callers that have to change it take turns.
-        """
-        with self.blas_lock:
-            if any((library.get_num_threads() or 1) > 1 for library in _blas().lib_controllers):
-                try:
-                    with _blas().limit(limits=1) as self.blas_limit:
-                        yield
-                finally:
-                    self.blas_limit = None
-                return
-        yield
-
-
-@functools.cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
-
-
-def _start_afresh() -> None:
-    """A forked child has none of its parent's threads."""
-    global _pool
-    if _pool.blas_limit:
-        _pool.blas_limit.restore_original_limits()
-    _pool = _Pool()
-
 
 _pool = _Pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+    os.register_at_fork(after_in_child=_pool.__init__)  # type: ignore[misc]  # a child has none of its parent's threads

@@ -1,53 +1,66 @@
-"""Two ways to Fourier-transform one axis of a ``(C, H, W, N)`` array: an FFT, and a small matrix product.
+"""Two ways to Fourier-transform a ``(C, H, W, N)`` array, an axis at a time: FFTs, and small matrix products.
 
-``DOWN`` takes real pixels, whose spectrum has two halves that mirror each other, so only the first is kept: a *half
-spectrum*. ``ACROSS`` comes second. Neither direction divides by the size.
+Pixels are real, so the transform ``down`` their columns has two halves that mirror each other, and only the first is
+kept: a *half spectrum*. Transforming any of its rows ``across`` gives those rows of the spectrum. The two ``back``
+methods lead to pixels again. No step divides by the size.
 """
 
 import functools
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ..backend import Array, array_module, device_of, fft_module, move
+from ..backend import Array, array_module, fft_module, move
 from .memory import empty
 from .products import matmul
 
-DOWN, ACROSS = 1, 2
 
+class Points(NamedTuple):
+    """One axis of a transform: so many pixels, ``spacing`` apart from ``start`` on, among ``size`` points.
 
-@dataclass(frozen=True)
-class Transform:
-    """A transform of ``size`` points, or its complex conjugate.
-
-    Pixels lie ``spacing`` points apart from point ``start`` on, and all other points are zero: that is how padding, a
-    kernel's dilation and an output's stride come in. Both methods also fill ``out`` if it is given.
+    All other points are zero. That is how padding, a kernel's dilation and an output's stride come in.
     """
 
-    axis: int
     size: int
+    pixels: int
     start: int = 0
     spacing: int = 1
-    conjugate: bool = False
     piles: int = 1  # MatrixDFT can take and give the pixels in the order of an Output
 
+    @property
+    def used(self) -> slice:
+        return slice(self.start, self.start + self.pixels * self.spacing, self.spacing)
+
+
+class Transform:
+    """A transform, or its complex conjugate. Each method fills ``out`` if it is given one.
+
+    The way back undoes the conjugate of the way there, which is what convolution needs of all three of its arrays.
+    """
+
     reals: ClassVar[int]  # the real numbers that one frequency of a spectrum takes
+
+    def __init__(self, rows: Points, cols: Points, conjugate: bool, dtype: Any, device: str):
+        self.rows, self.cols, self.conjugate = rows, cols, conjugate
 
     @staticmethod
     def half_height(size: int) -> int:
         raise NotImplementedError
 
-    @classmethod
-    def empty_half(cls, size: int, shape: tuple[int, int, int], like: Array) -> Array:
-        """Room for the half spectra of so many channels, columns and samples."""
+    def empty_half(self, channels: int, samples: int, like: Array) -> Array:
         raise NotImplementedError
 
-    def transform(self, pixels: Array, out: Array = None) -> Array:
+    def down(self, pixels: Array, out: Array = None) -> Array:
         raise NotImplementedError
 
-    def inverse(self, spectrum: Array, pixels: int, out: Array = None) -> Array:
-        """The first so many pixels. It may use ``spectrum`` as scratch."""
+    def across(self, half: Array) -> Array:
+        raise NotImplementedError
+
+    def back_across(self, spectrum: Array, out: Array = None) -> Array:
+        """It may use ``spectrum`` as scratch."""
+        raise NotImplementedError
+
+    def back_down(self, half: Array, out: Array = None) -> Array:
         raise NotImplementedError
 
 
@@ -60,38 +73,30 @@ class FFT(Transform):
     def half_height(size: int) -> int:
         return size // 2 + 1
 
-    @classmethod
-    def empty_half(cls, size: int, shape: tuple[int, int, int], like: Array) -> Array:
-        return empty((shape[0], cls.half_height(size), *shape[1:]), like, complex_type(like))
+    def empty_half(self, channels: int, samples: int, like: Array) -> Array:
+        return empty((channels, self.half_height(self.rows.size), self.cols.pixels, samples), like, complex_type(like))
 
-    def transform(self, pixels: Array, out: Array = None) -> Array:
-        fft = fft_module(pixels)
-        if self.start or self.spacing > 1 or pixels.size == 0:
-            shape = (*pixels.shape[: self.axis], self.size, *pixels.shape[self.axis + 1 :])
-            points = array_module(pixels).zeros(shape, pixels.dtype)
-            self._pixels_in(points, pixels.shape[self.axis])[...] = pixels
-            pixels = points
-        if self.axis == DOWN:
-            spectrum = fft.rfft(pixels, self.size, DOWN)
-            return _into(out, spectrum.conj() if self.conjugate else spectrum)
+    def down(self, pixels: Array, out: Array = None) -> Array:
+        half = fft_module(pixels).rfft(_placed(pixels, self.rows, 1), self.rows.size, 1)
+        return _into(out, half.conj() if self.conjugate else half)
+
+    def across(self, half: Array) -> Array:
+        fft, points = fft_module(half), _placed(half, self.cols, 2)
         if self.conjugate:
-            return _into(out, fft.ifft(pixels, self.size, ACROSS, norm="forward"))
-        return _into(out, fft.fft(pixels, self.size, ACROSS))
+            return fft.ifft(points, self.cols.size, 2, norm="forward")
+        return fft.fft(points, self.cols.size, 2)
 
-    def inverse(self, spectrum: Array, pixels: int, out: Array = None) -> Array:
+    def back_across(self, spectrum: Array, out: Array = None) -> Array:
         fft = fft_module(spectrum)
-        if self.axis == DOWN:
-            points = fft.irfft(spectrum.conj() if self.conjugate else spectrum, self.size, DOWN, norm="forward")
-        elif self.conjugate:
-            points = fft.fft(spectrum, axis=ACROSS, overwrite_x=True)
+        if self.conjugate:
+            points = fft.ifft(spectrum, axis=2, norm="forward", overwrite_x=True)
         else:
-            points = fft.ifft(spectrum, axis=ACROSS, norm="forward", overwrite_x=True)
-        return _into(out, self._pixels_in(points, pixels))
+            points = fft.fft(spectrum, axis=2, overwrite_x=True)
+        return _into(out, points[:, :, self.cols.used])
 
-    def _pixels_in(self, points: Array, count: int) -> Array:
-        return points[
-            (slice(None),) * self.axis + (slice(self.start, self.start + count * self.spacing, self.spacing),)
-        ]
+    def back_down(self, half: Array, out: Array = None) -> Array:
+        points = fft_module(half).irfft(half if self.conjugate else half.conj(), self.rows.size, 1, norm="forward")
+        return _into(out, points[:, self.rows.used])
 
 
 class MatrixDFT(Transform):
@@ -104,66 +109,77 @@ class MatrixDFT(Transform):
 
     reals = 3
 
+    def __init__(self, rows: Points, cols: Points, conjugate: bool, dtype: Any, device: str):
+        super().__init__(rows, cols, conjugate, dtype, device)
+        # The frequencies ½, 1½, 2½... need one row fewer than 0, 1, 2... They negate whatever wraps round a tile's
+        # edge, but no output that is used does.
+        frequencies = np.arange(self.half_height(rows.size)) + 0.5
+        waves = self._waves(frequencies, rows)
+        down = np.stack([waves.real, waves.imag], axis=1).reshape(2 * len(waves), rows.pixels)
+        mirrored = np.where(2 * frequencies == rows.size, 1, 2).repeat(2)  # each stands for its mirror image too
+        omega = np.exp(2j * np.pi / 3 * np.arange(3))[:, None]
+        waves = (omega * self._waves(np.arange(cols.size), cols)[:, None]).reshape(3 * cols.size, cols.pixels)
+        across = np.hstack([waves.real, -waves.imag])
+        # Going back is the transpose, with the sign of the imaginary parts changed in between and changed again.
+        matrices = down, across, across.T * 4 / 3, down.T * mirrored
+        self._down, self._across, self._back_across, self._back_down = (
+            move(matrix.astype(dtype, order="C"), device) for matrix in matrices
+        )
+
+    def _waves(self, frequencies: Array, points: Points) -> Array:
+        """``exp(-2πi * frequency * position / size)``, or its conjugate."""
+        positions = np.arange(points.size)[points.used].reshape(-1, points.piles).T.ravel()
+        turns = np.outer(frequencies, positions) % points.size / points.size
+        return np.exp((2j if self.conjugate else -2j) * np.pi * turns)
+
     @staticmethod
     def half_height(size: int) -> int:
         return (size + 1) // 2
 
-    @classmethod
-    def empty_half(cls, size: int, shape: tuple[int, int, int], like: Array) -> Array:
-        return empty((shape[0], cls.half_height(size), 2 * shape[1], shape[2]), like)
+    def empty_half(self, channels: int, samples: int, like: Array) -> Array:
+        return empty((channels, len(self._down) // 2, 2 * self.cols.pixels, samples), like)
 
-    def transform(self, pixels: Array, out: Array = None) -> Array:
+    def down(self, pixels: Array, out: Array = None) -> Array:
         channels, height, width, samples = pixels.shape
-        if self.axis == ACROSS:
-            return _across(_matrix(self, width // 2, False, pixels.dtype, device_of(pixels)), pixels, out)
-        if out is None:
-            out = self.empty_half(self.size, (channels, width, samples), pixels)
-        matrix = _matrix(self, height, False, pixels.dtype, device_of(pixels))
-        _down(matrix, pixels, out.reshape(channels, len(matrix), width, samples))
+        out = self.empty_half(channels, samples, pixels) if out is None else out
+        rows = pixels.reshape(channels, height, width * samples)
+        matmul(self._down, rows, out.reshape(channels, len(self._down), width * samples))
         return out
 
-    def inverse(self, spectrum: Array, pixels: int, out: Array = None) -> Array:
-        matrix = _matrix(self, pixels, True, spectrum.dtype, device_of(spectrum))
-        if self.axis == ACROSS:
-            return _across(matrix, spectrum, out)
-        channels, height, width, samples = spectrum.shape
-        return _down(matrix, spectrum.reshape(channels, 2 * height, width // 2, samples), out)
+    def across(self, half: Array) -> Array:
+        return _along_rows(self._across, half, None)
+
+    def back_across(self, spectrum: Array, out: Array = None) -> Array:
+        return _along_rows(self._back_across, spectrum, out)
+
+    def back_down(self, half: Array, out: Array = None) -> Array:
+        channels, height, width, samples = len(half), self.rows.pixels, self.cols.pixels, half.shape[3]
+        rows = half.reshape(channels, len(self._down), width * samples)
+        if out is None or out.strides[2] != samples * out.strides[3]:  # then reshaping it would make a copy
+            return _into(out, matmul(self._back_down, rows).reshape(channels, height, width, samples))
+        matmul(self._back_down, rows, out.reshape(channels, height, width * samples))
+        return out
+
+
+@functools.lru_cache(maxsize=1024)
+def prepared(kind: type[Transform], rows: Points, cols: Points, conjugate: bool, dtype: Any, device: str) -> Transform:
+    return kind(rows, cols, conjugate, dtype, device)
 
 
 def complex_type(like: Array) -> np.dtype[Any]:
     return np.result_type(like.dtype, np.complex64)
 
 
-@functools.lru_cache(maxsize=1024)
-def _matrix(transform: MatrixDFT, pixels: int, inverse: bool, dtype: Any, device: str) -> Array:
-    """``exp(-2πi * frequency * position / size)``, written out in real numbers."""
-    size = transform.size
-    positions = transform.start + transform.spacing * np.arange(pixels).reshape(-1, transform.piles).T.ravel()
-    # Down, the frequencies ½, 1½, 2½... need one row fewer than 0, 1, 2... They negate what wraps round a tile's edge,
-    # but no output that is used does.
-    frequencies = np.arange(transform.half_height(size)) + 0.5 if transform.axis == DOWN else np.arange(size)
-    waves = np.exp((2j if transform.conjugate else -2j) * np.pi / size * (np.outer(frequencies, positions) % size))
-    if transform.axis == DOWN:
-        if inverse:
-            waves *= np.where(2 * frequencies == size, 1, 2)[:, None]  # each also stands for its mirror image, if any
-        matrix = np.stack([waves.real, waves.imag], axis=1).reshape(2 * len(waves), pixels)
-    else:
-        omega = np.exp(2j * np.pi / 3 * np.arange(3))[:, None]
-        waves = (waves[:, None] * (4 / 3 / omega if inverse else omega)).reshape(3 * size, pixels)
-        matrix = np.hstack([waves.real, -waves.imag])
-    return move((matrix.T if inverse else matrix).astype(dtype, order="C"), device)
+def _placed(x: Array, points: Points, axis: int) -> Array:
+    """``x`` with the zeros that come before and between its pixels. An FFT adds those that come after."""
+    if points.start == 0 and points.spacing == 1 and x.size:
+        return x
+    placed = array_module(x).zeros((*x.shape[:axis], points.size, *x.shape[axis + 1 :]), x.dtype)
+    placed[(slice(None),) * axis + (points.used,)] = x
+    return placed
 
 
-def _down(matrix: Array, x: Array, out: Array) -> Array:
-    channels, height, width, samples = x.shape
-    rows = x.reshape(channels, height, width * samples)
-    if out is None or out.strides[2] != samples * out.strides[3]:  # then reshaping it would make a copy
-        return _into(out, matmul(matrix, rows).reshape(channels, len(matrix), width, samples))
-    matmul(matrix, rows, out.reshape(channels, len(matrix), width * samples))
-    return out
-
-
-def _across(matrix: Array, x: Array, out: Array) -> Array:
+def _along_rows(matrix: Array, x: Array, out: Array) -> Array:
     channels, height, width, samples = x.shape
     if samples > 1:
         return matmul(matrix, x, out)
@@ -172,6 +188,7 @@ def _across(matrix: Array, x: Array, out: Array) -> Array:
 
 
 def _into(out: Array, result: Array) -> Array:
-    if out is not None:
-        out[...] = result
-    return result
+    if out is None:
+        return result
+    out[...] = result
+    return out
