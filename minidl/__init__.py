@@ -4,6 +4,7 @@ from . import data, models, plots
 from .backend import array_module, resolve_device, synchronize, to_device, to_numpy
 from .checking import GradientError, gradcheck
 from .data import Dataset
+from .functions import col2im, conv2d, im2col
 from .layers.activations import Dropout, LeakyReLU, ReLU, Sigmoid, Tanh
 from .layers.affine import Affine
 from .layers.base import Layer
@@ -17,7 +18,6 @@ from .layers.spectral import SpectralConv, SpectralPool, ToSpectrum
 from .layers.tensors import Buffer, Parameter
 from .losses import mse_loss, softmax, softmax_loss
 from .matching import Match, align, find_matches, match_template
-from .ops.convolution import col2im, conv2d, im2col
 from .optim import SGD, Adam, AdamW, cosine_schedule
 from .randomness import rng, seed
 from .storage import load, save

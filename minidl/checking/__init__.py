@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..backend import Array, device_of, move
-from ..layers.base import Layer
-from ..layers.summary import duplicate, trace
+from ..layers.base import Layer, checked_forward
+from ..layers.tracing import duplicate, tracing
 from ..randomness import rng
 from ..validation import numeric
 from .contract import check_contract
@@ -47,8 +47,11 @@ def gradcheck(subject: Layer | Callable[..., Any], x: Array, target: Array = Non
 
     state = rng().bit_generator.state
     try:
+        watched = duplicate(layer)
+        with tracing(watched) as visits:
+            checked_forward(watched, x)
         # Children go first, each with the input that it really gets, so that a fault is blamed on the innermost layer.
-        for visit in trace(layer, x):
+        for visit in visits:
             if visit.name and getattr(visit.x, "dtype", None) == "float64":
                 _check(f"layer {visit.name}, {type(visit.layer).__name__}", visit.layer, visit.x, visit.training)
         return Report(name, _check(name, layer, x, training=True))

@@ -2,7 +2,6 @@
 
 from ..backend import Array
 from ..ops.products import threaded_matmul
-from ..ops.threads import each
 from ..validation import whole
 from .base import Layer
 from .tensors import Parameter, initial, operands, upstream
@@ -28,15 +27,9 @@ class Affine(Layer):
         return y, x
 
     def backward(self, dy: Array, x: Array) -> Array:
-        dy, weight = upstream(dy, (len(x), self.out_features), x), self.weight.value.astype(x.dtype, copy=False)
-        out = []
-        tasks = [lambda: self.backward_params(dy, x), lambda: out.append(threaded_matmul(weight.T, dy.T).T)]
-        if weight.size * len(x) > 1 << 22:
-            each(x, lambda f: f(), tasks, divisible=True)
-        else:
-            for f in tasks:
-                f()
-        return out[0]
+        self.backward_params(dy, x)
+        dy = upstream(dy, (len(x), self.out_features), x)
+        return threaded_matmul(self.weight.value.astype(x.dtype, copy=False).T, dy.T).T
 
     def backward_params(self, dy: Array, x: Array) -> None:
         dy = upstream(dy, (len(x), self.out_features), x)

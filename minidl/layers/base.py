@@ -1,17 +1,17 @@
 """``Layer``: the contract that every layer keeps, and what each gets for free."""
 
-import inspect
 import reprlib
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from ..backend import Array, device_of, move, resolve_device, to_numpy
-from ..validation import numeric
+from ..validation import numeric, whole
+from .description import constructor_arguments, constructor_call, table
 from .mode import eval_mode
 from .tensors import Buffer, Parameter, Shape
+from .tracing import duplicate, tracing
 
 
 class Layer:
@@ -59,6 +59,9 @@ class Layer:
         """Every layer, parameter and buffer inside this one, by name, in order of definition and with repeats."""
         return _walk(self, (), (), trainable)
 
+    def _descendants(self) -> list[tuple[str, "Layer"]]:
+        return [(name, item) for name, item in self.walk() if isinstance(item, Layer)]
+
     def tensors(self) -> dict[str, Buffer]:
         """Every parameter and buffer by name."""
         return {name: item for name, item in self.walk() if isinstance(item, Buffer)}
@@ -102,9 +105,15 @@ class Layer:
 
     def summary(self, input_shape: Sequence[int], *, batch_size: int = 64) -> str:
         """A table of the layers for one sample's shape, with AutoConv's choices at ``batch_size``."""
-        from .summary import summary  # it needs the layers that are built on this file
+        x = np.zeros((1, *(whole("each size in input_shape", size) for size in input_shape)), np.float32)
+        net = duplicate(self)
+        with eval_mode(), tracing(net) as visits:
+            checked_forward(net, move(x, placement(net, x)[0]))
+        return table(net, visits, batch_size)
 
-        return summary(self, tuple(input_shape), batch_size)
+    def _remark(self, x: Array, batch_size: int) -> str:
+        """The last column of this layer's row in a summary."""
+        return ""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if cls.__init__ is object.__init__ and (args or kwargs):
@@ -116,26 +125,7 @@ class Layer:
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
-        shown: list[str] = []
-        for argument in constructor_arguments(type(self)):
-            value = getattr(self, argument.name, ...)
-            if argument.kind is argument.VAR_POSITIONAL and isinstance(value, list | tuple):
-                shown += map(repr, value)
-                continue
-            plain = isinstance(value, int | float | str | tuple | Layer)
-            text = repr(value) if plain else self._given.get(argument.name)
-            if text is not None and text != repr(argument.default):
-                by_position = argument.default is argument.empty and argument.kind is not argument.KEYWORD_ONLY
-                shown.append(text if by_position else f"{argument.name}={text}")
-        inside = ", ".join(shown)
-        if len(inside) > 80 or "\n" in inside:
-            inside = "\n" + textwrap.indent(",\n".join(shown), "    ") + ",\n"
-        return f"{type(self).__name__}({inside})"
-
-
-def constructor_arguments(cls: type) -> list[inspect.Parameter]:
-    init = cls.__init__  # type: ignore[misc]
-    return [] if init is object.__init__ else list(inspect.signature(init).parameters.values())[1:]
+        return constructor_call(self)
 
 
 def checked_forward(layer: Layer, x: Array) -> tuple[Array, Any]:

@@ -49,22 +49,22 @@ class Sequential(Layer):
     def _pass(self, x: Array, keep: bool) -> tuple[Array, list[Any]]:
         _refuse_raw_pixels(self, x)
         caches: list[Any] = []
-        cache: Any
         with self._one_setup(x):
-            pooled = False
-            for i, layer in enumerate(self.layers):
-                if pooled:
-                    cache, pooled = POOLED, False
-                elif isinstance(layer, Conv) and (pool := _pool_to_share(self.layers[i : i + 2])):
-                    x, cache = _named(i, layer, layer._convolve, x, keep, pool)
-                    pooled = cache.pooled
-                else:
-                    x, cache = (
-                        _named(i, layer, checked_forward, layer, x) if keep else (_named(i, layer, layer, x), None)
-                    )
-                caches.append(cache if keep else None)
-                del cache  # in inference, before the next layer allocates
+            while len(caches) < len(self.layers):
+                x, new_caches = self._advance(len(caches), x, keep)
+                caches += new_caches
         return x, caches
+
+    def _advance(self, i: int, x: Array, keep: bool) -> tuple[Array, list[Any]]:
+        """The output and cache of layer ``i``. A convolution that does the pool after it too gives two caches."""
+        layer = self.layers[i]
+        if isinstance(layer, Conv) and (pool := _pool_to_share(self.layers[i : i + 2])):
+            y, cache = _named(i, layer, layer._convolve, x, keep, pool)
+            return y, [cache if keep else None] + [POOLED] * cache.pooled
+        if not keep:
+            return _named(i, layer, layer, x), [None]
+        y, cache = _named(i, layer, checked_forward, layer, x)
+        return y, [cache]
 
     def _one_setup(self, like: Array) -> AbstractContextManager[None]:
         """Set the threads up once a pass, not once a layer. A user's layer runs under the user's own settings."""
@@ -178,8 +178,7 @@ def _named(position: int | str, layer: Layer, function: Callable[..., Any], *arg
     try:
         return function(*args)
     except (ValueError, TypeError) as error:
-        has_children = any(isinstance(item, Layer) for _, item in layer.walk())
-        error.args = (f"layer {position}, {type(layer).__name__ if has_children else layer}: {error}",)
+        error.args = (f"layer {position}, {type(layer).__name__ if layer._descendants() else layer}: {error}",)
         raise
 
 

@@ -1,7 +1,7 @@
 """Three convolution layers that differ only in method, so their weights are interchangeable."""
 
-from ..backend import Array
-from ..ops import convolution
+from ..backend import Array, on_gpu
+from ..ops import convolution, cost
 from ..ops.convolution import ConvCache
 from ..ops.geometry import ConvShape, Size, Window
 from ..ops.memory import batch_first
@@ -78,3 +78,6 @@ class AutoConv(Conv):
     """``Conv`` or ``FFTConv``, whichever the cost model expects to be quicker for the input's shape."""
 
     method = "auto"
+
+    def _remark(self, x: Array, batch_size: int) -> str:
+        return cost.choose_method(self.shape_for((batch_size, *x.shape[1:])), on_gpu(x))

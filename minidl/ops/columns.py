@@ -1,6 +1,7 @@
 """Convolution as one matrix product: im2col forward, col2im backward."""
 
 import math
+from collections.abc import Callable
 
 from ..backend import Array, array_module
 from .geometry import ConvShape, Region
@@ -15,9 +16,10 @@ from .windows import fold, unfold
 def forward(x: Array, weight: Array, shape: ConvShape, y: Output) -> None:
     """``y = filters @ columns``, one piece of the output at a time."""
     filters = weight.reshape(shape.groups, shape.filters, -1)  # (G, F, C*kh*kw)
+    columns_of = _column_maker(x, shape, y)
 
     def work(piece: Region) -> None:
-        columns = _column_matrix(x, shape, piece, y)
+        columns = columns_of(piece)
         y.write(_block(shape, piece), lambda out: matmul(filters[piece[0]], columns, _as_matrix(out, shape)))
 
     each(x, work, _pieces(x, shape, y.step))
@@ -25,14 +27,14 @@ def forward(x: Array, weight: Array, shape: ConvShape, y: Output) -> None:
 
 def backward(dy: Output, x: Array, weight: Array, shape: ConvShape, need_dx: bool) -> tuple[Array, Array]:
     """``(dx, dweight)``. The columns are made again, since keeping them would cost ``kh * kw`` images."""
-    xp = array_module(x)
+    xp, columns_of = array_module(x), _column_maker(x, shape, dy)
     filters = weight.reshape(shape.groups, shape.filters, -1)
     dfilters = xp.zeros(filters.shape, x.dtype)
     dx = xp.zeros(x.shape, x.dtype) if need_dx else None
 
     def work(piece: Region) -> tuple[Array, Array]:
         doutput = _as_matrix(dy.read(_block(shape, piece)), shape)  # (G, F, windows)
-        dfilter = matmul(doutput, _column_matrix(x, shape, piece, dy).swapaxes(1, 2))
+        dfilter = matmul(doutput, columns_of(piece).swapaxes(1, 2))
         if not need_dx:
             return dfilter, None
         dcolumns = matmul(filters[piece[0]].swapaxes(1, 2), doutput)  # (G, C*kh*kw, windows)
@@ -46,6 +48,24 @@ def backward(dy: Output, x: Array, weight: Array, shape: ConvShape, need_dx: boo
 
     each(x, work, _pieces(x, shape, dy.step), collect)
     return dx, dfilters.reshape(weight.shape)
+
+
+def _column_maker(x: Array, shape: ConvShape, output: Output) -> Callable[[Region], Array]:
+    """A function that copies a piece's windows into a matrix, ``(G, C*kh*kw, windows)``."""
+    grid = shape.grid
+    small = len(x) * grid.rows.padded * grid.cols.padded * shape.samples * x.itemsize <= piece_bytes(x)
+    # A small batch is padded and put in order once; a large one, piece by piece.
+    everything: Array = unfold(grid.read_patch(x, grid.everything(shape.samples)), grid) if small else None
+
+    def columns_of(piece: Region) -> Array:
+        channels, region = shape.channels_of(piece[0]), piece[1:]
+        windows = everything[channels, :, :, *region] if small else unfold(grid.read_patch(x[channels], region), grid)
+        columns = empty((len(windows) // shape.channels, shape.window_size, math.prod(windows.shape[3:])), x)
+        windows = output.dealt(windows)
+        columns.reshape(windows.shape)[...] = windows
+        return columns
+
+    return columns_of
 
 
 def windows_per_piece(shape: ConvShape, numbers: int) -> int:
@@ -63,15 +83,6 @@ def _pieces(x: Array, shape: ConvShape, step: tuple[int, int]) -> list[Region]:
         (groups, slice(rows.start * down, rows.stop * down), slice(cols.start * across, cols.stop * across), samples)
         for groups, rows, cols, samples in blocks((shape.groups, height // down, width // across, shape.samples), most)
     ]
-
-
-def _column_matrix(x: Array, shape: ConvShape, piece: Region, output: Output) -> Array:
-    """``(G, C*kh*kw, windows)``."""
-    windows = unfold(shape.grid.read_patch(x[shape.channels_of(piece[0])], piece[1:]), shape.grid)
-    columns = empty((len(windows) // shape.channels, shape.window_size, math.prod(windows.shape[3:])), x)
-    windows = output.dealt(windows)
-    columns.reshape(windows.shape)[...] = windows
-    return columns
 
 
 def _block(shape: ConvShape, piece: Region) -> Region:

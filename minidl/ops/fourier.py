@@ -16,11 +16,11 @@ from ..backend import Array, array_module, device_of
 from .geometry import ConvShape
 from .memory import empty
 from .outputs import Output
-from .pieces import piece_bytes, runs
+from .pieces import in_runs, piece_bytes
 from .products import matmul
 from .threads import each
-from .tiling import Plan, Tile, bands, tiles
-from .transforms import Points, Transform, prepared
+from .tiling import Plan, Tile, bands, tiles, transform
+from .transforms import Points, Transform
 
 KEPT_BYTES = 1 << 25  # the most spectra to hold for later tiles or for backward; beyond it they are made again
 
@@ -37,8 +37,8 @@ class FourierConv:
         # The filters are one image whose "samples" are the pairs of filter and channel: (1, kh, kw, F*C).
         taps = empty((1, *weight.shape[2:], len(weight) * shape.channels), x)
         array_module(x).multiply(weight.reshape(-1, *weight.shape[2:]).transpose(1, 2, 0), self.scale, out=taps[0])
-        points = (Points(size, axis.kernel, spacing=axis.dilation) for axis, size in zip(shape.grid, plan.size))
-        self.kernel_transform = self._transform(*points, conjugate=True)
+        rows, cols = (Points(size, axis.kernel, spacing=axis.dilation) for axis, size in zip(shape.grid, plan.size))
+        self.kernel_transform = self._transform(rows, cols, conjugate=True)
         self.half_kernel = self.kernel_transform.down(taps)
 
         spectra_that_fit = KEPT_BYTES // (plan.spectrum_reals * x.itemsize)
@@ -66,9 +66,13 @@ class FourierConv:
             each(half_y, lambda band: one_band(band, half_y[:, band]), self.bands)
         _by_channel(half_y, lambda run: y.write((run, *tile.target), functools.partial(outputs.back_down, half_y[run])))
 
+    def stayed_finite(self, y: Array) -> bool:
+        """A transform spreads a NaN or an infinity over its whole tile, so one row of each tile tells."""
+        return bool(array_module(y).isfinite(y[:, :: self.shape.grid.rows.fit(self.plan.size[0])]).all())
+
     def backward(self, dy: Output, need_dx: bool) -> tuple[Array, Array]:
         """``(dx, dweight)``."""
-        x, xp, dx = self.x, array_module(self.x), None
+        x, xp = self.x, array_module(self.x)
         if len(self.tiles) == 1 and x[:, *self.tiles[0].source].shape == x.shape:
             dx, dtaps = self._backward_tile(dy, need_dx, 0)
         else:
@@ -110,7 +114,7 @@ class FourierConv:
         return dx, self.kernel_transform.back_down(half_dw)
 
     def _transform(self, rows: Points, cols: Points, conjugate: bool) -> Transform:
-        return prepared(self.plan.kind, rows, cols, conjugate, self.x.dtype, device_of(self.x))
+        return transform(self.plan, rows, cols, conjugate, self.x.dtype, device_of(self.x))
 
     def _transforms(self, tile: Tile, output: Output) -> tuple[Transform, Transform]:
         """Those of a tile's input and of its output."""
@@ -118,15 +122,15 @@ class FourierConv:
         cols = cols._replace(piles=output.step[1])
         return self._transform(*tile.input_points, conjugate=False), self._transform(rows, cols, conjugate=True)
 
-    def _half_input(self, index: int, transform: Transform) -> Array:
+    def _half_input(self, index: int, inputs: Transform) -> Array:
         if index in self.half_inputs:
             return self.half_inputs[index]
         pixels = self.x[:, *self.tiles[index].source]
         if len(pixels) == 1:  # nothing to share out, so no need to copy into place
-            half = transform.down(pixels)
+            half = inputs.down(pixels)
         else:
-            half = transform.empty_half(len(pixels), pixels.shape[3], pixels)
-            _by_channel(half, lambda run: transform.down(pixels[run], half[run]))
+            half = inputs.empty_half(len(pixels), pixels.shape[3], pixels)
+            _by_channel(half, lambda run: inputs.down(pixels[run], half[run]))
         return self.half_inputs.setdefault(index, half) if self.keeps_inputs else half
 
     def _kernel(self, band: slice) -> Array:
@@ -149,4 +153,4 @@ class FourierConv:
 
 
 def _by_channel(half: Array, work: Callable[[slice], object]) -> None:
-    each(half, work, runs(len(half), len(half) * piece_bytes(half) // max(2 * half.nbytes, 1)))
+    in_runs(half, work, len(half), 2 * half.nbytes)

@@ -1,11 +1,12 @@
 """Where a convolution's pieces go. Pooling each while it is in the cache spares the net its largest array."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Self
 
 from ..backend import Array
 from .geometry import Region
 from .memory import empty
-from .pooling import route, running_max
+from .pooling import Wins, room_for_wins, route, running_max
 
 
 class Output:
@@ -46,22 +47,18 @@ class Output:
 
 
 class PooledOutput(Output):
-    """Takes and gives whole blocks, but holds only the maximum of each ``step``-sized window, and which tap won."""
+    """Takes and gives whole blocks, but holds only the maximum of each ``step``-sized window, and which taps won."""
 
-    def __init__(self, array: Array, bias: Array | None, step: tuple[int, int], wins):
+    def __init__(self, array: Array, bias: Array | None, step: tuple[int, int], wins: Wins):
         self.array, self.bias, self.step, self.wins = array, bias, step, wins
 
     @classmethod
-    def empty(
-        cls, shape: tuple[int, ...], like: Array, bias: Array | None, step: tuple[int, int], keep: bool
-    ) -> "PooledOutput":
-        filters, height, width, samples = shape
-        y = empty((filters, height // step[0], width // step[1], samples), like)
-        wins = (
-            empty(((step[1] - 1) * keep, step[0], *y.shape), like, bool),
-            empty(((step[0] - 1) * keep, *y.shape), like, bool),
+    def empty(cls, shape: Sequence[int], like: Array, bias: Array | None, step: tuple[int, int], keep: bool) -> Self:
+        (filters, height, width, samples), (down, across) = shape, step
+        y = empty((filters, height // down, width // across, samples), like)
+        return cls(
+            y, bias, step, (room_for_wins(across, (down, *y.shape), y, keep), room_for_wins(down, y.shape, y, keep))
         )
-        return cls(y, bias, step, wins)
 
     def write(self, block: Region, fill: Callable[[Array], object]) -> None:
         pooled, pixels, taps = self._scratch(block)
@@ -72,15 +69,15 @@ class PooledOutput(Output):
 
     def read(self, block: Region) -> Array:
         pooled, pixels, taps = self._scratch(block)
-        strips = taps[0]
-        route(self.array[pooled], self.wins[1][:, *pooled], list(strips))
-        route(strips, self.wins[0][:, :, *pooled], [strips, *taps[1:]])
+        route(self.array[pooled], self.wins[1][:, *pooled], list(taps[0]))
+        route(taps[0], self.wins[0][:, :, *pooled], list(taps))
         return pixels
 
     def gradient(self, dy: Array) -> "Output":
         return PooledOutput(dy, None, self.step, self.wins)
 
     def _scratch(self, block: Region) -> tuple[Region, Array, Array]:
+        """Where a block lies once pooled, room for its pixels, and a view of them by a tap's column and row."""
         (filters, rows, cols, samples), (down, across) = block, self.step
         rows, cols = slice(rows.start // down, rows.stop // down), slice(cols.start // across, cols.stop // across)
         pixels = empty([run.stop - run.start for run in block], self.array)

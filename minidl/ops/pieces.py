@@ -41,12 +41,12 @@ def in_step(function: Callable[..., object], *arrays: Array) -> None:
     """Call ``function`` on matching pieces of arrays of one shape, cut along the first one's outermost axis."""
     first = arrays[0]
     total_bytes = first.nbytes * len(arrays)
-    if total_bytes < piece_bytes(first):
+    if total_bytes <= piece_bytes(first):
         function(*arrays)
         return
     axis = max(range(first.ndim), key=lambda i: first.strides[i] * (first.shape[i] > 1))
     views = [array.swapaxes(0, axis) for array in arrays]
-    in_runs(first, lambda run: function(*(view[run] for view in views)), first.shape[axis], total_bytes + 1)
+    in_runs(first, lambda run: function(*(view[run] for view in views)), first.shape[axis], total_bytes)
 
 
 def elementwise(function: Callable[..., object], *arrays: Array) -> Array:

@@ -19,8 +19,7 @@ def max_forward(x: Array, grid: Grid, keep: bool) -> tuple[Array, Wins]:
     channels, _, _, samples = x.shape
     y = empty((channels, *grid.output_size, samples), x)
     strip_shape = (channels, rows.reach(rows.outputs), cols.outputs, samples)
-    across = empty(((cols.kernel - 1) * keep, *strip_shape), x, bool)
-    down = empty(((rows.kernel - 1) * keep, *y.shape), x, bool)
+    across, down = room_for_wins(cols.kernel, strip_shape, x, keep), room_for_wins(rows.kernel, y.shape, x, keep)
 
     def work(run: slice) -> None:
         patch = grid.read_patch(x[run], grid.everything(samples), fill=-math.inf)
@@ -54,6 +53,10 @@ def max_backward(dy: Array, wins: Wins, grid: Grid) -> Array:
 
 def _taps(x: Array, axis: Axis, dimension: int) -> list[Array]:
     return [x[(slice(None),) * dimension + (axis.tap(i, axis.outputs),)] for i in range(axis.kernel)]
+
+
+def room_for_wins(taps: int, shape: tuple[int, ...], like: Array, keep: bool) -> Array:
+    return empty((taps - 1 if keep else 0, *shape), like, bool)
 
 
 def running_max(taps: list[Array], wins: Array, out: Array = None) -> Array:

@@ -1,6 +1,7 @@
 """Matrix products, in the sizes that BLAS is quickest on."""
 
 import functools
+import math
 
 import numpy as np
 
@@ -49,8 +50,11 @@ def threaded_matmul(a: Array, b: Array) -> Array:
 
 
 def row_sums(matrix: Array) -> Array:
-    """As a product with ones, which is three times as quick as ``sum``."""
-    return matrix @ array_module(matrix).ones(matrix.shape[1], matrix.dtype)
+    """``matrix.sum(axis=1)``. A product with ones is three times as quick, but only accurate over short runs."""
+    run = math.gcd(matrix.shape[1], 1024)
+    if run >= 64 and not on_gpu(matrix):
+        matrix = matrix.reshape(len(matrix), matrix.shape[1] // run, run) @ np.ones(run, matrix.dtype)
+    return matrix.sum(axis=1)
 
 
 @functools.lru_cache(maxsize=1024)

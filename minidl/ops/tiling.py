@@ -1,19 +1,22 @@
 """How a Fourier convolution is cut up, so that its time grows in line with the pixels and its memory is bounded.
 
-Large images go in overlapping *tiles* (overlap-save): the outputs whose windows would wrap round a tile's edge are never
-computed, and the next tile supplies them. A tile's spectrum goes in *bands* of a few rows, which fit in the cache.
+Large images go in overlapping *tiles* (overlap-save): the outputs whose windows would wrap round a tile's edge are
+never computed, and the next tile supplies them. A tile's spectrum goes in *bands* of a few rows, which fit the cache.
 """
 
 import functools
 import itertools
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from .geometry import ConvShape, Region
+from .geometry import Axis, ConvShape, Region
 from .pieces import runs
 from .transforms import Points, Transform
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True)
+class Plan:
     """Which transform, and a tile's height, width and most samples."""
 
     kind: type[Transform]
@@ -31,30 +34,35 @@ class Plan(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """The rows, columns and samples that a tile takes from ``x`` and gives to ``y``, and where its transform has them."""
+    """The region that a tile takes from ``x``, the one that it gives to ``y``, and where they lie in its transform."""
 
     source: Region
     target: Region
-    input_points: tuple[Points, ...]
-    output_points: tuple[Points, ...]
+    input_points: tuple[Points, Points]
+    output_points: tuple[Points, Points]
 
 
 @functools.lru_cache(maxsize=64)
 def tiles(shape: ConvShape, plan: Plan) -> list[Tile]:
-    cuts = []
-    for axis, size in zip(shape.grid, plan.size):
-        step = axis.fit(size)
-        cuts.append([])
-        for start in range(0, axis.outputs, step):
-            target = slice(start, min(start + step, axis.outputs))
-            _, source, in_tile = axis.locate(target)
-            inputs = Points(size, source.stop - source.start, start=in_tile.start)
-            cuts[-1].append((source, target, inputs, Points(size, target.stop - start, spacing=axis.stride)))
     found = []
-    for rows, cols, samples in itertools.product(*cuts, runs(shape.samples, plan.samples)):
-        source, target, input_points, output_points = zip(rows, cols)
-        found.append(Tile((*source, samples), (*target, samples), input_points, output_points))
+    for rows, cols in itertools.product(*map(_cuts, shape.grid, plan.size)):
+        source, target, inputs, outputs = zip(rows, cols)
+        found += [Tile((*source, run), (*target, run), inputs, outputs) for run in runs(shape.samples, plan.samples)]
     return found
+
+
+def _cuts(axis: Axis, size: int) -> Iterator[tuple[slice, slice, Points, Points]]:
+    """The four parts of a ``Tile``, for each tile along one axis."""
+    for start in range(0, axis.outputs, axis.fit(size)):
+        target = slice(start, min(start + axis.fit(size), axis.outputs))
+        _, source, in_tile = axis.locate(target)
+        inputs = Points(size, source.stop - source.start, start=in_tile.start)
+        yield source, target, inputs, Points(size, target.stop - start, spacing=axis.stride)
+
+
+@functools.lru_cache(maxsize=256)
+def transform(plan: Plan, rows: Points, cols: Points, conjugate: bool, dtype: Any, device: str) -> Transform:
+    return plan.kind(rows, cols, conjugate, dtype, device)
 
 
 def bands(shape: ConvShape, plan: Plan, reals: int) -> list[slice]:

@@ -5,7 +5,6 @@ kept: a *half spectrum*. Transforming any of its rows ``across`` gives those row
 methods lead to pixels again. No step divides by the size.
 """
 
-import functools
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -120,7 +119,6 @@ class MatrixDFT(Transform):
         omega = np.exp(2j * np.pi / 3 * np.arange(3))[:, None]
         waves = (omega * self._waves(np.arange(cols.size), cols)[:, None]).reshape(3 * cols.size, cols.pixels)
         across = np.hstack([waves.real, -waves.imag])
-        # Going back is the transpose, with the sign of the imaginary parts changed in between and changed again.
         matrices = down, across, across.T * 4 / 3, down.T * mirrored
         self._down, self._across, self._back_across, self._back_down = (
             move(matrix.astype(dtype, order="C"), device) for matrix in matrices
@@ -159,11 +157,6 @@ class MatrixDFT(Transform):
             return _into(out, matmul(self._back_down, rows).reshape(channels, height, width, samples))
         matmul(self._back_down, rows, out.reshape(channels, height, width * samples))
         return out
-
-
-@functools.lru_cache(maxsize=1024)
-def prepared(kind: type[Transform], rows: Points, cols: Points, conjugate: bool, dtype: Any, device: str) -> Transform:
-    return kind(rows, cols, conjugate, dtype, device)
 
 
 def complex_type(like: Array) -> np.dtype[Any]:

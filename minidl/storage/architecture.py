@@ -3,7 +3,8 @@
 from typing import Any
 
 from ..layers import activations, affine, containers, convolution, normalisation, pooling, shapes, spectral
-from ..layers.base import Layer, constructor_arguments
+from ..layers.base import Layer
+from ..layers.description import constructor_arguments
 from ..layers.tensors import Buffer
 
 BUILT_IN: dict[str, type[Layer]] = {

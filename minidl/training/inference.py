@@ -9,7 +9,7 @@ from ..backend import Array, device_of, move, to_numpy
 from ..data.dataset import Dataset
 from ..layers.base import Layer, placement
 from ..layers.containers import all_built_in
-from ..losses import mse_loss, softmax_loss
+from ..losses import softmax_loss
 from ..ops.threads import each
 from ..validation import whole
 from .metrics import Loss, Meter, Score, labelled
@@ -40,11 +40,13 @@ def evaluate(net: Layer, dataset: Dataset, *, loss: Loss = softmax_loss, batch_s
     def collect(cut: slice, y: Array) -> None:
         meter.add(y, move(dataset.y[cut], device_of(y)))
 
-    _in_batches(net, dataset.x, batch_size, collect, ours=getattr(loss, "func", loss) in (softmax_loss, mse_loss))
+    _in_batches(net, dataset.x, batch_size, collect, thread_safe=meter.built_in)
     return meter.score()
 
 
-def _in_batches(net: Layer, x: Array, size: int, collect: Callable[[slice, Any], Any], ours: bool = True) -> None:
+def _in_batches(
+    net: Layer, x: Array, size: int, collect: Callable[[slice, Any], Any], thread_safe: bool = True
+) -> None:
     device, dtype = placement(net, x)
     cuts = [slice(start, start + size) for start in range(0, max(len(x), 1), whole("batch_size", size))]
 
@@ -52,7 +54,7 @@ def _in_batches(net: Layer, x: Array, size: int, collect: Callable[[slice, Any],
         return net(move(x[cut], device).astype(dtype, copy=False))
 
     # A batch for each core beats sharing out each layer, but only our layers and losses are sure to be thread-safe.
-    if device == "cpu" and ours and all_built_in(net):
+    if device == "cpu" and thread_safe and all_built_in(net):
         return each(x, work, cuts, collect, divisible=True)
     for cut in cuts:
         collect(cut, work(cut))

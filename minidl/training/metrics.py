@@ -46,6 +46,7 @@ class Meter:
     def __init__(self, loss: Loss, dataset: Dataset):
         self.labels = to_numpy(labelled(dataset).y)
         function, options = (loss.func, loss.keywords) if isinstance(loss, functools.partial) else (loss, {})
+        self.built_in = function in (softmax_loss, mse_loss)
         # softmax_loss checks each batch's labels on the host. Checking all of them once spares a GPU that trip.
         self.must_check_labels = function is softmax_loss
         self.loss: Loss = functools.partial(cross_entropy, **options) if self.must_check_labels else loss
