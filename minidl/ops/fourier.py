@@ -81,7 +81,7 @@ class FourierConv:
 
             def collect(index: int, result: tuple[Array, Array]) -> None:
                 xp.add(dtaps, result[1], out=dtaps)
-                if need_dx:
+                if dx is not None:
                     pixels = dx[:, *self.tiles[index].source]
                     pixels += result[0]  # neighbouring tiles share some
 

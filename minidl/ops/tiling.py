@@ -51,7 +51,7 @@ def tiles(shape: ConvShape, plan: Plan) -> list[Tile]:
     return found
 
 
-def _cuts(axis: Axis, size: int) -> Iterator[tuple[slice, slice, Points, Points]]:
+def _cuts(axis: Axis, size: int) -> Iterator[tuple[Any, ...]]:
     """The four parts of a ``Tile``, for each tile along one axis."""
     for start in range(0, axis.outputs, axis.fit(size)):
         target = slice(start, min(start + axis.fit(size), axis.outputs))
