@@ -13,7 +13,6 @@ from tqdm import tqdm
 from minidl.ops import columns, cost
 from minidl.ops.fourier import FourierConv
 from minidl.ops.geometry import ConvShape, Window
-from minidl.ops.memory import empty
 from minidl.ops.outputs import Output
 from minidl.ops.threads import sharing_cores
 
@@ -54,15 +53,15 @@ def measure(shape, plans, rounds):
 
     def run(plan):
         start = time.perf_counter()
-        y = Output(empty(dy.shape, dy), bias)
+        y = Output(dy.shape, x, bias)
         if plan is None:
             columns.forward(x, weight, shape, y)
-            columns.backward(Output(dy), x, weight, shape, need_dx=True)
+            columns.backward(y.gradient(dy), x, weight, shape, need_dx=True)
         else:
             with sharing_cores(x):
                 fourier = FourierConv(x, weight, shape, plan, keep=True)
                 fourier.forward(y)
-                fourier.backward(Output(dy), need_dx=True)
+                fourier.backward(y.gradient(dy), need_dx=True)
         return time.perf_counter() - start
 
     slowest = max(run(plan) for plan in plans)

@@ -19,6 +19,8 @@ def whole(name: str, value: Any, least: int = 1) -> int:
 
 def pair(name: str, value: Any, least: int = 1) -> tuple[int, int]:
     """``(h, w)`` from one whole number or two."""
+    if type(value) is int and value >= least:  # the usual case, which every call of a layer meets
+        return value, value
     both = value if isinstance(value, tuple | list) else (value, value)
     if len(both) != 2:
         raise ValueError(f"{name} must be a whole number or (h, w), got {value!r}")

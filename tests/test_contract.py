@@ -230,5 +230,5 @@ def test_summary():
 def test_a_shared_cache_cannot_be_misread():
     net = dl.Sequential(dl.Conv(1, 8, 3), dl.MaxPool(2), dl.ReLU())
     y, caches = net.forward(normal(2, 1, 10, 10))
-    with pytest.raises(ValueError, match="shared with the convolution"):
+    with pytest.raises((TypeError, KeyError), match="slice"):
         net[1:].backward(y, caches[1:])

@@ -212,17 +212,23 @@ def test_scratch_memory_is_bounded(make, shape, megabytes, monkeypatch):
 
 @pytest.mark.parametrize("kind", CONVS)
 @pytest.mark.parametrize("piece", [64, 3000, 1 << 21])
-def test_pooling_piece_by_piece_equals_pooling_afterwards(kind, piece, device, monkeypatch):
+@pytest.mark.parametrize("order", ["pool", "pool relu", "relu pool"])
+def test_pooling_piece_by_piece_equals_pooling_afterwards(kind, piece, order, device, monkeypatch):
+    def results(net):
+        for parameter in net.parameters():
+            parameter.grad.fill(0)
+        y, dx = both_passes(net, x, dy, device)
+        return y, dx, net(dl.to_device(x, device)), *(dl.to_numpy(p.grad).copy() for p in net.parameters())
+
     monkeypatch.setattr(pieces, "CPU_PIECE_BYTES", piece)
     monkeypatch.setattr(cost, "choose_plan", lambda shape, gpu: Plan(MatrixDFT, (8, 8), 2))
     for size, pool, shared in ((14, 8), 2, True), ((8, 11), (1, 3), True), ((9, 8), 2, False), ((5, 5), 1, True):
-        conv, pooling, x = kind(2, 10, 3, groups=2).to(device), dl.MaxPool(pool), normal(3, 2, *size)
+        conv, x = kind(2, 10, 3, groups=2).to(device), normal(3, 2, *size)
+        after = [dl.MaxPool(pool) if name == "pool" else dl.ReLU() for name in order.split()]
         x[0] = 0  # ties
-        net = dl.Sequential(conv, pooling)
-        assert net.forward(dl.to_device(x, device))[1][0].pooled == shared
-        dy = normal(*net(dl.to_device(x, device)).shape, seed=1)
-        together = *both_passes(net, x, dy, device), dl.to_numpy(conv.weight.grad).copy()
-        conv.weight.grad.fill(0)
-        apart = *both_passes(dl.Sequential(dl.Sequential(conv), pooling), x, dy, device), conv.weight.grad
-        for a, b in zip((*together, net(dl.to_device(x, device))), (*apart, apart[0])):
-            close(a, b)
+        net = dl.Sequential(conv, *after)
+        y, caches = net.forward(dl.to_device(x, device))
+        assert len(caches) == (1 if shared else len(net))
+        dy = normal(*y.shape, seed=1)
+        for together, apart in zip(results(net), results(dl.Sequential(dl.Sequential(conv), *after)), strict=True):
+            close(together, apart)

@@ -5,66 +5,72 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, overload
 
 from ..backend import Array, array_module
+from ..ops.outputs import Pooling
 from ..ops.pieces import elementwise
 from ..ops.threads import sharing_cores
 from ..validation import floating, refuse_raw_pixels
+from .activations import ReLU
 from .base import Layer, checked_forward
 from .convolution import Conv
 from .mode import eval_mode
-from .pooling import POOLED, MaxPool
+from .pooling import MaxPool
 from .tensors import Parameter
 
 
 class Sequential(Layer):
-    """Layers in a row. The cache is for this net alone: to go back through a slice, go forward through it."""
+    """Layers in a row.
+
+    The cache maps positions to caches. It has none for a layer whose work the convolution before it has done, so to go
+    back through a slice of the net, go forward through that slice.
+    """
 
     _unnamed = "layers"
 
     def __init__(self, *layers: Layer):
         self.layers = [_require_layer(f"layer {i}", layer) for i, layer in enumerate(layers)]
 
-    def forward(self, x: Array) -> tuple[Array, list[Any]]:
-        return self._pass(x, keep=True)
+    def forward(self, x: Array) -> tuple[Array, dict[int, Any]]:
+        return self._forward(x, keep=True)
 
-    def backward(self, dy: Array, caches: list[Any]) -> Array:
+    def backward(self, dy: Array, caches: dict[int, Any]) -> Array:
         with self._one_setup(dy):
             return self._backward_to(0, dy, caches)
 
-    def backward_params(self, dy: Array, caches: list[Any]) -> None:
+    def backward_params(self, dy: Array, caches: dict[int, Any]) -> None:
         """Stop at the first layer that has anything to learn."""
         for i, layer in enumerate(self.layers):
             if layer.parameters():
                 with self._one_setup(dy):
                     return _named(i, layer, layer.backward_params, self._backward_to(i + 1, dy, caches), caches[i])
 
-    def _backward_to(self, first: int, dy: Array, caches: list[Any]) -> Array:
-        for i in reversed(range(first, len(self.layers))):
-            if caches[i] is not POOLED or i == 0:
-                dy = _named(i, self.layers[i], self.layers[i].backward, dy, caches[i])
-        return dy
-
     def _infer(self, x: Array) -> Array:
-        return self._pass(x, keep=False)[0]
+        return self._forward(x, keep=False)[0]
 
-    def _pass(self, x: Array, keep: bool) -> tuple[Array, list[Any]]:
+    def _forward(self, x: Array, keep: bool) -> tuple[Array, dict[int, Any]]:
         _refuse_raw_pixels(self, x)
-        caches: list[Any] = []
+        caches: dict[int, Any] = {}
+        done = 0
         with self._one_setup(x):
-            while len(caches) < len(self.layers):
-                x, new_caches = self._advance(len(caches), x, keep)
-                caches += new_caches
+            for i, layer in enumerate(self.layers):
+                if i < done:
+                    continue
+                if isinstance(layer, Conv) and (pooling := _pooling_to_share(*self.layers[i : i + 3])):
+                    x, caches[i] = _named(i, layer, layer._convolve, x, keep, pooling)
+                    if caches[i].pooled:
+                        done = i + (3 if pooling.relu else 2)
+                elif keep:
+                    x, caches[i] = _named(i, layer, checked_forward, layer, x)
+                else:
+                    x = _named(i, layer, layer, x)
+                if not keep:
+                    caches.clear()  # before the next layer allocates
         return x, caches
 
-    def _advance(self, i: int, x: Array, keep: bool) -> tuple[Array, list[Any]]:
-        """The output and cache of layer ``i``. A convolution that does the pool after it too gives two caches."""
-        layer = self.layers[i]
-        if isinstance(layer, Conv) and (pool := _pool_to_share(self.layers[i : i + 2])):
-            y, cache = _named(i, layer, layer._convolve, x, keep, pool)
-            return y, [cache if keep else None] + [POOLED] * cache.pooled
-        if not keep:
-            return _named(i, layer, layer, x), [None]
-        y, cache = _named(i, layer, checked_forward, layer, x)
-        return y, [cache]
+    def _backward_to(self, first: int, dy: Array, caches: dict[int, Any]) -> Array:
+        for i, cache in reversed(caches.items()):
+            if i >= first:
+                dy = _named(i, self.layers[i], self.layers[i].backward, dy, cache)
+        return dy
 
     def _one_setup(self, like: Array) -> AbstractContextManager[None]:
         """Set the threads up once a pass, not once a layer. A user's layer runs under the user's own settings."""
@@ -145,15 +151,20 @@ def all_built_in(layer: Layer) -> bool:
     """Whether a layer, and every layer in it, is one of minidl's own."""
     if not type(layer).__module__.startswith("minidl."):
         return False
-    members = layer.layers if isinstance(layer, Sequential) else vars(layer).values()
+    if isinstance(layer, Sequential):
+        return all(map(all_built_in, layer.layers))
+    members = vars(layer).values() if isinstance(layer, Residual | Frozen) else ()
     return all(all_built_in(member) for member in members if isinstance(member, Layer))
 
 
-def _pool_to_share(layers: list[Layer]) -> tuple[int, int] | None:
-    """The size of a plain MaxPool after a convolution, which can then pool each piece while it is in the cache."""
-    if len(layers) < 2 or not all(all_built_in(layer) and "forward" not in vars(layer) for layer in layers):
+def _pooling_to_share(conv: Layer, *after: Layer) -> Pooling | None:
+    """A convolution can do the MaxPool after it, and a ReLU on either side of that, piece by piece in the cache."""
+    kinds = [None if "forward" in vars(layer) else type(layer) for layer in after]  # None if it is being traced
+    relu = kinds in ([MaxPool, ReLU], [ReLU, MaxPool])
+    if not (relu or kinds[:1] == [MaxPool]) or not all_built_in(conv) or "forward" in vars(conv):
         return None
-    return layers[1].tiling() if isinstance(layers[1], MaxPool) else None
+    size = next(layer for layer in after if isinstance(layer, MaxPool)).tiling()
+    return Pooling(size, relu) if size else None
 
 
 def _refuse_raw_pixels(net: Layer, x: Array) -> None:

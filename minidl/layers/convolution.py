@@ -5,6 +5,7 @@ from ..ops import convolution, cost
 from ..ops.convolution import ConvCache
 from ..ops.geometry import ConvShape, Size, Window
 from ..ops.memory import batch_first
+from ..ops.outputs import Pooling
 from ..validation import require_images, whole
 from .base import Layer
 from .tensors import Parameter, Shape, initial, operands, upstream
@@ -54,10 +55,10 @@ class Conv(Layer):
         window = Window(self.kernel_size, self.stride, self.padding, self.dilation)
         return ConvShape.of(x_shape, self.weight.value.shape, window, self.groups)
 
-    def _convolve(self, x: Array, keep: bool, pool: tuple[int, int] | None = None) -> tuple[Array, ConvCache]:
+    def _convolve(self, x: Array, keep: bool, pooling: Pooling | None = None) -> tuple[Array, ConvCache]:
         x, weight, bias = operands(x, self.weight, self.bias)
         require_images(x)
-        return convolution.forward(x, weight, bias, self.shape_for(x.shape), self.method, keep, pool)
+        return convolution.forward(x, weight, bias, self.shape_for(x.shape), self.method, keep, pooling)
 
     def _differentiate(self, dy: Array, cache: ConvCache, need_dx: bool) -> Array:
         dy = upstream(dy, batch_first(cache.output.array).shape, cache.x)

@@ -8,8 +8,6 @@ from ..validation import floating, pair, require_images
 from .base import Layer
 from .tensors import Shape, upstream
 
-POOLED = object()  # a Sequential's cache for a MaxPool whose work the convolution before it has done
-
 
 def _images(x: Array) -> Array:
     """``x`` as floats, indexed ``(C, H, W, N)``."""
@@ -35,10 +33,6 @@ class MaxPool(_Pool):
         return self._pool(x, keep=True)
 
     def backward(self, dy: Array, cache: tuple[Array, pooling.Wins, Grid]) -> Array:
-        if cache is POOLED:
-            raise ValueError(
-                "this cache is shared with the convolution before: call forward on net[:i] and net[i:] apart"
-            )
         y, wins, grid = cache
         return batch_first(pooling.max_backward(batch_last(upstream(dy, y.shape, y)), wins, grid))
 

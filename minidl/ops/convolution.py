@@ -6,8 +6,8 @@ from ..backend import Array, array_module, on_gpu
 from . import columns, cost
 from .fourier import FourierConv
 from .geometry import ConvShape
-from .memory import batch_first, batch_last, empty
-from .outputs import Output, PooledOutput
+from .memory import batch_first, batch_last
+from .outputs import Output, PooledOutput, Pooling
 from .pieces import piece_bytes
 from .products import row_sums
 from .threads import sharing_cores
@@ -34,11 +34,11 @@ def forward(
     shape: ConvShape,
     method: str,
     keep: bool,
-    pool: tuple[int, int] | None = None,
+    pooling: Pooling | None = None,
 ) -> tuple[Array, ConvCache]:
     """Convolve arrays of one float type, by ``"im2col"``, ``"fft"`` or ``"auto"``.
 
-    Given a ``pool`` size, it max-pools as it goes where that pays; ``cache.pooled`` tells.
+    Given a ``pooling``, it does that as it goes, if that pays; ``cache.pooled`` tells.
     """
     x = batch_last(x)
     if x.nbytes <= piece_bytes(x):  # a small batch is put in order once; a large one, piece by piece
@@ -46,10 +46,10 @@ def forward(
     plan = cost.choose(shape, method, on_gpu(x))
     with sharing_cores(x):
         fourier = FourierConv(x, weight, shape, plan, keep) if plan else None
-        if pool and _pools_well(shape, plan, pool):
-            y: Output = PooledOutput.empty(shape.output_shape, x, bias, pool, keep)
+        if pooling and _pools_well(shape, plan, pooling.size):
+            y: Output = PooledOutput(shape.output_shape, x, bias, pooling, keep)
         else:
-            y = Output(empty(shape.output_shape, x), bias)
+            y = Output(shape.output_shape, x, bias)
         if fourier:
             fourier.forward(y)
         else:

@@ -1,12 +1,21 @@
 """Where a convolution's pieces go. Pooling each while it is in the cache spares the net its largest array."""
 
-from collections.abc import Callable, Sequence
-from typing import Self
+import copy
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
-from ..backend import Array
+from ..backend import Array, array_module
 from .geometry import Region
 from .memory import empty
-from .pooling import Wins, room_for_wins, route, running_max
+from .pooling import room_for_wins, route, running_max
+
+
+class Pooling(NamedTuple):
+    """A max pool whose windows lie edge to edge, and whether a ReLU goes with it. Their order makes no difference."""
+
+    size: tuple[int, int]
+    relu: bool
 
 
 class Output:
@@ -18,24 +27,22 @@ class Output:
 
     step = (1, 1)
 
-    def __init__(self, array: Array, bias: Array | None = None):
-        self.array, self.bias = array, bias
+    def __init__(self, shape: tuple[int, ...], like: Array, bias: Array | None):
+        self.array, self.bias = empty(shape, like), bias
 
     def write(self, block: Region, fill: Callable[[Array], object]) -> None:
-        """Have ``fill`` write the block's pixels into an array, and add the bias."""
+        """Have ``fill`` put the block's pixels into an array, and add the bias."""
         fill(self.array[block])
         self._add_bias(block)
 
-    def _add_bias(self, block: Region) -> None:
-        if self.bias is not None:
-            pixels = self.array[block]
-            pixels += self.bias[block[0], None, None, None]
+    def gradient(self, dy: Array) -> Self:
+        """An output to ``read`` the blocks' gradients from. Once all are read, its ``array`` sums to the bias's."""
+        twin = copy.copy(self)
+        twin.array = dy
+        return twin
 
     def read(self, block: Region) -> Array:
         return self.array[block]
-
-    def gradient(self, dy: Array) -> "Output":
-        return Output(dy)
 
     def dealt(self, x: Array) -> Array:
         """View ``(..., W, N)`` in a block's order, as ``(..., piles, W / piles, N)``."""
@@ -45,36 +52,46 @@ class Output:
         """Put the columns of ``(..., W, N)`` back from a block's order."""
         return x.reshape(*x.shape[:-2], self.step[1], -1, x.shape[-1]).swapaxes(-3, -2).reshape(x.shape)
 
+    def _add_bias(self, block: Region) -> None:
+        if self.bias is not None:
+            pixels = self.array[block]
+            pixels += self.bias[block[0], None, None, None]
+
 
 class PooledOutput(Output):
     """Takes and gives whole blocks, but holds only the maximum of each ``step``-sized window, and which taps won."""
 
-    def __init__(self, array: Array, bias: Array | None, step: tuple[int, int], wins: Wins):
-        self.array, self.bias, self.step, self.wins = array, bias, step, wins
+    y: Array  # a gradient has both of these, and fills its array with what passes the ReLU
+    dy: Array
 
-    @classmethod
-    def empty(cls, shape: Sequence[int], like: Array, bias: Array | None, step: tuple[int, int], keep: bool) -> Self:
-        (filters, height, width, samples), (down, across) = shape, step
-        y = empty((filters, height // down, width // across, samples), like)
-        return cls(
-            y, bias, step, (room_for_wins(across, (down, *y.shape), y, keep), room_for_wins(down, y.shape, y, keep))
-        )
+    def __init__(self, shape: tuple[int, ...], like: Array, bias: Array | None, pooling: Pooling, keep: bool):
+        (filters, height, width, samples), (down, across) = shape, pooling.size
+        super().__init__((filters, height // down, width // across, samples), like, bias)
+        self.step, self.relu = pooling
+        self.wins_across = room_for_wins(across, (down, *self.array.shape), like, keep)
+        self.wins_down = room_for_wins(down, self.array.shape, like, keep)
 
     def write(self, block: Region, fill: Callable[[Array], object]) -> None:
         pooled, pixels, taps = self._scratch(block)
         fill(pixels)
-        strips = running_max(list(taps), self.wins[0][:, :, *pooled], taps[0])
-        running_max(list(strips), self.wins[1][:, *pooled], self.array[pooled])
+        strips = running_max(list(taps), self.wins_across[:, :, *pooled], taps[0])
+        y = running_max(list(strips), self.wins_down[:, *pooled], self.array[pooled])
         self._add_bias(pooled)
+        if self.relu:
+            y.clip(0, math.inf, out=y)
+
+    def gradient(self, dy: Array) -> Self:
+        twin = super().gradient(empty(dy.shape, dy) if self.relu else dy)
+        twin.y, twin.dy = self.array, dy
+        return twin
 
     def read(self, block: Region) -> Array:
         pooled, pixels, taps = self._scratch(block)
-        route(self.array[pooled], self.wins[1][:, *pooled], list(taps[0]))
-        route(taps[0], self.wins[0][:, :, *pooled], list(taps))
+        if self.relu:
+            array_module(pixels).multiply(self.dy[pooled], self.y[pooled] > 0, out=self.array[pooled])
+        route(self.array[pooled], self.wins_down[:, *pooled], list(taps[0]))
+        route(taps[0], self.wins_across[:, :, *pooled], list(taps))
         return pixels
-
-    def gradient(self, dy: Array) -> "Output":
-        return PooledOutput(dy, None, self.step, self.wins)
 
     def _scratch(self, block: Region) -> tuple[Region, Array, Array]:
         """Where a block lies once pooled, room for its pixels, and a view of them by a tap's column and row."""

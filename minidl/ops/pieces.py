@@ -40,7 +40,7 @@ def in_runs(like: Array, work: Callable[[slice], object], length: int, total_byt
 def in_step(function: Callable[..., object], *arrays: Array) -> None:
     """Call ``function`` on matching pieces of arrays of one shape, cut along the first one's outermost axis."""
     first = arrays[0]
-    total_bytes = first.nbytes * len(arrays)
+    total_bytes = first.nbytes * (len(arrays) + 1)  # one more for what the function makes on the way
     if total_bytes <= piece_bytes(first):
         function(*arrays)
         return

@@ -68,7 +68,7 @@ def running_max(taps: list[Array], wins: Array, out: Array = None) -> Array:
         best = xp.maximum(best, tap, out=out)
     if out is not None and len(taps) == 1:
         out[...] = best
-    return best
+    return best if out is None else out
 
 
 def route(dy: Array, wins: Array, out: list[Array]) -> None:
