@@ -13,6 +13,7 @@ from tqdm import tqdm
 from minidl.ops import columns, cost
 from minidl.ops.fourier import FourierConv
 from minidl.ops.geometry import ConvShape, Window
+from minidl.ops.memory import empty
 from minidl.ops.outputs import Output
 from minidl.ops.threads import sharing_cores
 
@@ -47,9 +48,10 @@ def make_shape(samples, channels, filters, size, kernel, stride=1, padding=0, gr
 def measure(shape, plans, rounds):
     """Median seconds, forward and backward, for each plan, in interleaved rounds. ``None`` stands for im2col."""
     (rows, cols), random = shape.grid, partial(np.random.default_rng(0).random, dtype=np.float32)
-    x = random((shape.groups * shape.channels, rows.size, cols.size, shape.samples))
-    dy = random(shape.output_shape)
-    weight, bias = random((len(dy), shape.channels, rows.kernel, cols.kernel)), random(len(dy))
+    bias = random(shape.groups * shape.filters)
+    weight = random((len(bias), shape.channels, rows.kernel, cols.kernel))
+    x = random(out=empty((shape.groups * shape.channels, rows.size, cols.size, shape.samples), weight))
+    dy = random(out=empty(shape.output_shape, weight))
 
     def run(plan):
         start = time.perf_counter()

@@ -65,7 +65,7 @@ def test_random_geometries(kind, dtype, device):
 
 @pytest.mark.parametrize("piece", [8, 300, 4000])
 def test_im2col_in_small_pieces(piece, monkeypatch):
-    monkeypatch.setattr(pieces, "CPU_PIECE_BYTES", piece)
+    monkeypatch.setitem(pieces.PIECE_BYTES, False, piece)
     for seed in range(8):
         check_against_oracle(dl.Conv, seed, np.float64, "cpu")
 
@@ -77,7 +77,7 @@ def test_fourier_in_tiles_and_bands(kind, spare, samples, kept, monkeypatch, dev
         return Plan(kind, tuple(axis.span + extra for axis, extra in zip(shape.grid, spare)), samples)
 
     monkeypatch.setattr(cost, "choose_plan", plan)
-    monkeypatch.setattr(pieces, "CPU_PIECE_BYTES", 3000)
+    monkeypatch.setitem(pieces.PIECE_BYTES, False, 3000)
     monkeypatch.setattr(fourier, "KEPT_BYTES", kept)
     for seed in range(5):
         check_against_oracle(dl.FFTConv, seed, np.float64, device)
@@ -141,6 +141,19 @@ def test_auto_keeps_a_bad_value_to_its_windows(bad, device):
     expected[50:81, 60:91] = True
     y = dl.to_numpy(dl.conv2d(dl.to_device(x, device), dl.to_device(weight, device)))
     assert np.array_equal(~np.isfinite(y[0, 0]), expected)
+
+
+@pytest.mark.parametrize("kind", [FFT, MatrixDFT])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_auto_finds_a_bad_value_in_any_tile(kind, bad, monkeypatch):
+    monkeypatch.setattr(cost, "choose_method", lambda shape, gpu: "fft")
+    monkeypatch.setattr(cost, "choose_plan", lambda shape, gpu: Plan(kind, (8, 6), 1))
+    weight, options = normal(2, 1, 3, 2), {"stride": (2, 1), "padding": 1}
+    for row, col in np.ndindex(15, 7):
+        x = normal(2, 1, 15, 7)
+        x[1, 0, row, col] = bad
+        expected = dl.conv2d(x, weight, method="im2col", **options)
+        assert np.array_equal(np.isfinite(dl.conv2d(x, weight, **options)), np.isfinite(expected))
 
 
 def test_fft_never_spreads_nan_to_another_sample():
@@ -220,7 +233,7 @@ def test_pooling_piece_by_piece_equals_pooling_afterwards(kind, piece, order, de
         y, dx = both_passes(net, x, dy, device)
         return y, dx, net(dl.to_device(x, device)), *(dl.to_numpy(p.grad).copy() for p in net.parameters())
 
-    monkeypatch.setattr(pieces, "CPU_PIECE_BYTES", piece)
+    monkeypatch.setitem(pieces.PIECE_BYTES, False, piece)
     monkeypatch.setattr(cost, "choose_plan", lambda shape, gpu: Plan(MatrixDFT, (8, 8), 2))
     for size, pool, shared in ((14, 8), 2, True), ((8, 11), (1, 3), True), ((9, 8), 2, False), ((5, 5), 1, True):
         conv, x = kind(2, 10, 3, groups=2).to(device), normal(3, 2, *size)

@@ -11,7 +11,7 @@ from minidl.ops import pieces
 
 @pytest.mark.parametrize("kind", [dl.MaxPool, dl.AvgPool])
 def test_pooling_against_loops_with_ties(kind, device, monkeypatch):
-    monkeypatch.setattr(pieces, "CPU_PIECE_BYTES", 500)
+    monkeypatch.setitem(pieces.PIECE_BYTES, False, 500)
     random = np.random.default_rng(0)
     for case in range(40):
         kernel = random.integers(1, 5, 2)
@@ -97,7 +97,7 @@ def test_dropout(device):
 
 @pytest.mark.parametrize("shape", [(9, 5), (4, 5, 3, 6)])
 def test_batch_norm(shape, device, monkeypatch):
-    monkeypatch.setattr(pieces, "CPU_PIECE_BYTES", 100)
+    monkeypatch.setitem(pieces.PIECE_BYTES, False, 100)
     layer, x = dl.BatchNorm(5), 2 * normal(*shape) + 30
     axes = (0, 2, 3)[: len(shape) - 1]
     mean, variance = x.mean(axes, float, keepdims=True), x.var(axes, float, keepdims=True)

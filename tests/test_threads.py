@@ -36,6 +36,23 @@ def test_results_are_collected_in_order(many_threads):
     assert seen == [(i, -i) for i in range(30)]
 
 
+def test_few_results_wait_behind_a_slow_item(many_threads):
+    def work(i):
+        if i == 0:
+            time.sleep(0.05)
+            return len(started)
+        started.append(i)
+
+    started, results = [], []
+    threads.each(HOST, work, range(100), lambda _, result: results.append(result))
+    assert results[0] < 10 and len(results) == 100
+
+
+def test_an_error_while_collecting_reaches_the_caller(many_threads):
+    with pytest.raises(ZeroDivisionError):
+        threads.each(HOST, abs, range(50), lambda i, _: 1 / (i - 20))
+
+
 @pytest.mark.parametrize("error", [KeyError, KeyboardInterrupt])
 def test_an_error_reaches_the_caller_and_the_pool_lives_on(error, many_threads):
     def work(i):

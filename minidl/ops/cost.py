@@ -9,26 +9,29 @@ import itertools
 import math
 from collections.abc import Iterator
 
+from . import tiling
 from .columns import windows_per_piece
 from .fourier import KEPT_BYTES
 from .geometry import Axis, ConvShape
-from .pieces import CPU_PIECE_BYTES, GPU_PIECE_BYTES
-from .tiling import Plan, bands
+from .pieces import PIECE_BYTES, runs
+from .tiling import Plan
 from .transforms import FFT, MatrixDFT, Transform
 
 # Nanoseconds for one of each thing, forward and backward together.
 CPU_WEIGHTS: dict[str, dict[str, float]] = {
     "im2col": {
-        "copy": 1.13, "strided": 3.78, "short": 15.8, "group": 106, "input": 1.12, "output": 1.31, "weight": 2.58,
-        "multiply": 0.0432, "call": 434000, "fold": 1670,
+        "copy": 1.05, "strided": 2.5, "short": 9.1, "stepped": 0.461, "group": 89.8, "input": 1.17, "output": 0.997,
+        "weight": 2.97, "multiply": 0.0345, "call": 350000,
     },
     "MatrixDFT": {
-        "transform": 0.0384, "kernel": 0.0665, "spectrum": 3.78, "output": 1.74, "reread": 2.45, "multiply": 0.113,
-        "line": 428, "product": 28.4, "short": 18.4, "spill": 0.248, "call": 129000, "tile": 380000, "taps": 10.3,
+        "transform": 0.0284, "ragged": 0.0251, "kernel": 0.0722, "spectrum": 0.81, "input": 2.74, "output": 0.72,
+        "reread": 1.66, "multiply": 0.0783, "line": 91.7, "product": 89.7, "gemm": 957, "short": 26.6, "single": 1.9,
+        "call": 102000, "tile": 198000, "band": 20700, "taps": 8.6,
     },
     "FFT": {
-        "kernel": 0.67, "spectrum": 8.78, "output": 0.902, "reread": 3.08, "multiply": 0.104, "line": 210,
-        "product": 8.14, "short": 9.76, "spill": 0.707, "call": 173000, "tile": 464000, "band": 118000, "taps": 9.57,
+        "kernel": 0.914, "spectrum": 8.28, "input": 2.7, "output": 1.86, "reread": 1.16, "multiply": 0.151, "line": 125,
+        "product": 9.8, "gemm": 774, "short": 6.61, "single": 1.21, "spill": 0.25, "call": 262000, "tile": 190000,
+        "band": 130000, "taps": 17.5,
     },
 }  # fmt: skip
 # Estimated from 10 microseconds a launch, 1 TB/s and 10 TFLOPS. They have not been fitted on a GPU.
@@ -38,7 +41,7 @@ GPU_WEIGHTS: dict[str, dict[str, float]] = {
     "FFT": {"tile": 4e5, "band": 3e5, "transform": 2e-3, "spectrum": 0.15, "reread": 0.1, "multiply": 4e-3},
 }
 TILE_BYTES = {False: 1 << 24, True: 1 << 30}  # the half spectra of one tile, on a CPU and on a GPU
-CPU_TILE_PIXELS = 170_000  # one channel of a larger tile leaves the cache; only a large kernel is worth that
+CPU_TILE_PIXELS = 120_000  # one channel of a larger tile leaves the cache; only a large kernel is worth that
 LONGEST_MATRIX_DFT = 96
 
 
@@ -52,6 +55,8 @@ def choose(shape: ConvShape, method: str, gpu: bool) -> Plan | None:
 @functools.lru_cache(maxsize=1024)
 def choose_method(shape: ConvShape, gpu: bool) -> str:
     """``"im2col"`` or ``"fft"``."""
+    if shape.window_size == shape.channels:  # a 1x1 kernel leaves a transform nothing to save
+        return "im2col"
     return "fft" if estimate(shape, choose_plan(shape, gpu), gpu) < estimate(shape, None, gpu) else "im2col"
 
 
@@ -70,12 +75,13 @@ def estimate(shape: ConvShape, plan: Plan | None, gpu: bool) -> float:
 def im2col_counts(shape: ConvShape, gpu: bool) -> dict[str, float]:
     rows, cols = shape.grid
     windows = shape.groups * rows.outputs * cols.outputs * shape.samples
-    pieces = math.ceil(windows / windows_per_piece(shape, _piece_bytes(gpu) // 4))
+    pieces = math.ceil(windows / windows_per_piece(shape, PIECE_BYTES[gpu] // 4))
     run = min(shape.samples * (cols.outputs if cols.stride == 1 else 1), windows / pieces)  # copied in one go
     work = {
         "copy": windows * shape.window_size,
         "strided": windows * shape.window_size / max(run, 4),
         "short": windows * shape.window_size / run * (1 < shape.samples < 8),
+        "stepped": windows * shape.window_size * (cols.stride > 1),
         "group": shape.groups * (shape.groups > 1),
         "input": shape.groups * shape.channels * rows.padded * cols.padded * shape.samples,
         "output": windows * shape.filters,
@@ -87,35 +93,39 @@ def im2col_counts(shape: ConvShape, gpu: bool) -> dict[str, float]:
 
 def fourier_counts(shape: ConvShape, plan: Plan, gpu: bool) -> dict[str, float]:
     samples, groups, channels, filters, (rows, cols) = shape
-    height, width = plan.size
-    down = plan.half_height
+    (height, width), down = plan.size, plan.half_height
     frequencies, pairs, maps = down * width, groups * filters * channels, groups * (filters + channels)
     positions = math.ceil(rows.outputs / rows.fit(height)) * math.ceil(cols.outputs / cols.fit(width))
-    tiles, spectra = positions * math.ceil(samples / plan.samples), positions * samples * maps
-    nbands = len(bands(shape, plan, _piece_bytes(gpu) // 4))
-    kernels = pairs * (tiles + 2 * (1 if 8 * pairs * frequencies <= KEPT_BYTES else tiles)) / 3  # dW is every tile's
+    tiles, spectra = positions * len(runs(samples, plan.samples)), positions * samples * maps
+    bands = len(tiling.bands(shape, plan, PIECE_BYTES[gpu] // 4))
+    kept = 4 * pairs * plan.spectrum_reals <= KEPT_BYTES
+    kernels = pairs * (tiles + (1 if kept and tiles > 1 else 2 * tiles)) / 3  # dW is every tile's
 
     def one_transform(used_rows: int, used_cols: int) -> float:
         if plan.kind is MatrixDFT:
-            return down * used_cols * (used_rows + 2 * width)
+            return down * used_cols * (used_rows + 3 * width)
         return down * (used_cols * math.log2(height) + width * math.log2(width))
 
     work = {
         "transform": spectra * one_transform(height, width),
+        "ragged": spectra * one_transform(height, width) * (plan.samples % 16 > 0),  # rows off the cache lines
         "kernel": kernels * one_transform(rows.kernel, cols.kernel),
         "spectrum": spectra * frequencies,
+        "input": groups * channels * rows.size * cols.size * samples * (tiles > 1),
         "output": groups * filters * rows.outputs * cols.outputs * samples,
         "reread": tiles * pairs * frequencies,
         "multiply": positions * samples * pairs * frequencies,
         "line": tiles * maps * down * (plan.samples > 1),
         "product": tiles * groups * frequencies * (channels * filters * plan.samples > 1),
-        "short": spectra * frequencies / plan.samples * (1 < plan.samples < 8),
-        "spill": spectra * frequencies * math.log2(1 + 8 * frequencies * maps * plan.samples / _piece_bytes(gpu)),
+        "gemm": tiles * groups * frequencies * (min(channels, filters, plan.samples) > 1 and tiles * bands > 1),
+        "short": spectra * frequencies / plan.samples * (plan.samples > 1),
+        "single": tiles * pairs * frequencies * (plan.samples == 1 and channels * filters > 1),
+        "spill": spectra * frequencies * math.log2(1 + 8 * frequencies * maps * plan.samples / PIECE_BYTES[gpu]),
     }
-    return _on_cores(work, tiles * (nbands if maps > 2 else 1), gpu) | {
+    return _on_cores(work, tiles * (bands if maps > 2 else 1), gpu) | {
         "call": 1,
         "tile": tiles,
-        "band": tiles * nbands,
+        "band": tiles * bands,
         "taps": pairs * down * cols.kernel,
     }
 
@@ -138,7 +148,8 @@ def plans(shape: ConvShape, gpu: bool) -> Iterator[Plan]:
             smallest = (height, width) == (heights[0], widths[0])
             cached = gpu or height * width <= max(CPU_TILE_PIXELS, 16 * rows.span * cols.span)
             if (samples and cached and kernel_bytes <= 2 * TILE_BYTES[gpu]) or smallest:
-                yield Plan(kind, (height, width), max(min(samples, shape.samples), 1))
+                most = 1 << max(samples.bit_length() - 1, 0)  # a power of two cuts most batches into whole cache lines
+                yield Plan(kind, (height, width), shape.samples if shape.samples <= samples else most)
 
 
 def _tile_sizes(axis: Axis, kind: type[Transform]) -> list[int]:
@@ -154,7 +165,3 @@ def _tile_sizes(axis: Axis, kind: type[Transform]) -> list[int]:
 def fast_length(least: int) -> int:
     """The smallest even length from ``least`` up with no prime factor above 5. FFTs are quickest on these."""
     return next(n for n in itertools.count(least + least % 2, 2) if pow(30, n.bit_length(), n) == 0)
-
-
-def _piece_bytes(gpu: bool) -> int:
-    return GPU_PIECE_BYTES if gpu else CPU_PIECE_BYTES

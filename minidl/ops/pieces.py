@@ -8,12 +8,12 @@ from ..backend import Array, on_gpu
 from .memory import empty_like
 from .threads import each
 
-CPU_PIECE_BYTES = 1 << 21  # stays near the core, and takes long enough that threads seldom meet at the GIL
-GPU_PIECE_BYTES = 1 << 29  # a GPU wants few, large launches
+# On a CPU and on a GPU. A CPU's piece stays near the core, and takes long enough that threads seldom meet at the GIL.
+PIECE_BYTES = {False: 1 << 21, True: 1 << 29}
 
 
 def piece_bytes(like: Array) -> int:
-    return GPU_PIECE_BYTES if on_gpu(like) else CPU_PIECE_BYTES
+    return PIECE_BYTES[on_gpu(like)]
 
 
 def runs(length: int, most: int) -> list[slice]:
