@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .backend import Array, array_module, device_of
-from .ops import convolution, loops
+from .ops import convolution, filtering, loops
 from .ops.geometry import ConvShape, Size, Window
 from .ops.memory import batch_first, batch_last
 from .ops.windows import fold, unfold
@@ -49,12 +49,17 @@ def conv2d(
         if exact and (spare := axis.padded - axis.reach(axis.outputs)):
             raise ValueError(f"stride {axis.stride} leaves {spare} of the {axis.padded} padded {name} over")
 
+    finite = True
     if method == "loops":
         y = loops.forward(x, weight, bias, shape)
+    elif method == "auto" and filtering.suits(x, shape):
+        y, finite = filtering.forward(x, weight, bias, shape.grid)
     else:
         y, cache = convolution.forward(x, weight, bias, shape, method, keep=False)
-        if method == "auto" and cache.fourier and not cache.fourier.stayed_finite(batch_last(y)):
-            y, _ = convolution.forward(x, weight, bias, shape, "im2col", keep=False)
+        if method == "auto" and cache.fourier:
+            finite = cache.fourier.stayed_finite(batch_last(y))
+    if not finite:  # a transform spreads a NaN beyond its own windows
+        y, _ = convolution.forward(x, weight, bias, shape, "im2col", keep=False)
     return y.transpose(0, 2, 3, 1) if layout == "NHWC" else y
 
 

@@ -4,7 +4,7 @@ from helpers import CONVS, both_passes, close, image, normal, peak_bytes
 from scipy import signal
 
 import minidl as dl
-from minidl.ops import cost, fourier, pieces
+from minidl.ops import cost, filtering, fourier, pieces
 from minidl.ops.tiling import Plan
 from minidl.ops.transforms import FFT, MatrixDFT
 
@@ -96,6 +96,31 @@ def test_conv2d_layouts(method, device):
 def test_large_kernel_on_a_large_image():
     x, weight = normal(1, 1, 700, 611), normal(1, 1, 50, 37)
     close(dl.conv2d(x, weight)[0, 0], signal.fftconvolve(x[0, 0].astype(float), weight[0, 0, ::-1, ::-1], "valid"))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_filtering_large_images(seed):
+    random, dtype = np.random.default_rng(seed), [np.float32, np.float64][seed % 2]
+    samples, channels, pad = (int(n) for n in random.integers([1, 1, 0], [3, 3, 3]))
+    size = (430, 448) if seed < 2 else random.integers(420, 520, 2)  # 448 needs no copy
+    x = normal(samples, channels, *size, dtype=dtype)[:, :, :: -1 if seed == 7 else 1]
+    weight, bias = normal(channels, 1, *random.integers(4, 21, 2), seed=1, dtype=dtype), normal(channels, seed=2)
+    padding = 0 if seed < 2 else 7 * pad
+    layer = dl.Conv(channels, channels, weight.shape[2:], padding=padding, groups=channels)
+    assert filtering.suits(x, layer.shape_for(x.shape))
+    y = dl.conv2d(x, weight, bias, padding=padding, groups=channels)
+    assert y.dtype == dtype
+    for n, c in np.ndindex(samples, channels):
+        expected = signal.correlate(np.pad(x[n, c].astype(float), padding), weight[c, 0].astype(float), "valid")
+        close(y[n, c], expected + bias[c], 2e-5 if dtype == np.float32 else 1e-12)
+
+
+@pytest.mark.parametrize("row, col", [(0, 0), (204, 447), (409, 0), (409, 447)])
+def test_filtering_keeps_a_nan_to_its_windows(row, col):
+    x, expected = normal(1, 1, 410, 448), np.zeros((406, 445), bool)
+    x[0, 0, row, col] = np.nan
+    expected[max(row - 4, 0) : row + 1, max(col - 3, 0) : col + 1] = True
+    assert np.array_equal(np.isnan(dl.conv2d(x, normal(1, 1, 5, 4))[0, 0]), expected)
 
 
 def with_weight(kind, weight, **options):

@@ -13,6 +13,8 @@ from ..backend import Array, array_module, fft_module, move
 from .memory import empty
 from .products import matmul
 
+OMEGAS = np.exp(2j * np.pi / 3 * np.arange(3))[:, None]  # 1, ω and ω², as a column: see MatrixDFT
+
 
 class Points(NamedTuple):
     """One axis of a transform: so many pixels, ``spacing`` apart from ``start`` on, among ``size`` points.
@@ -116,8 +118,7 @@ class MatrixDFT(Transform):
         waves = self._waves(frequencies, rows)
         down = np.stack([waves.real, waves.imag], axis=1).reshape(2 * len(waves), rows.pixels)
         mirrored = np.where(2 * frequencies == rows.size, 1, 2).repeat(2)  # each stands for its mirror image too
-        omega = np.exp(2j * np.pi / 3 * np.arange(3))[:, None]
-        waves = (omega * self._waves(np.arange(cols.size), cols)[:, None]).reshape(3 * cols.size, cols.pixels)
+        waves = (OMEGAS * self._waves(np.arange(cols.size), cols)[:, None]).reshape(3 * cols.size, cols.pixels)
         across = np.hstack([waves.real, -waves.imag])
         matrices = down, across, across.T * 4 / 3, down.T * mirrored
         self._down, self._across, self._back_across, self._back_down = (
