@@ -6,7 +6,7 @@ import pytest
 import standin
 
 import minidl as dl
-from minidl.ops import tiling
+from minidl.ops.transforms import Transform
 
 
 @functools.cache
@@ -34,9 +34,9 @@ def fake_gpu(monkeypatch):
     for name, module in standin.MODULES.items():
         monkeypatch.setitem(sys.modules, name, module)
     standin.Device(0).use()
-    tiling.transform.cache_clear()
+    Transform.of.cache_clear()
     yield standin
-    tiling.transform.cache_clear()
+    Transform.of.cache_clear()
 
 
 @pytest.fixture(params=["cpu", "cuda"])

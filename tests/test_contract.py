@@ -227,6 +227,19 @@ def test_summary():
     assert lines[-1].split() == ["total", "184,586"]
 
 
+def test_a_cache_from_a_slice_is_refused():
+    net = dl.Sequential(dl.Affine(3, 3), dl.Tanh(), dl.Affine(3, 3))
+    with pytest.raises(ValueError, match="has 3 layers, but the cache is from one of 2"):
+        net.backward(*net[:2].forward(normal(2, 3)))
+
+
+def test_a_patched_layer_is_never_skipped():
+    net, seen = dl.Sequential(dl.Conv(1, 8, 3), dl.ReLU(), dl.MaxPool(2)), []
+    net[1].backward = lambda dy, cache: seen.append(dy.shape) or dl.ReLU().backward(dy, cache)
+    net.backward(*net.forward(normal(2, 1, 10, 10)))
+    assert seen == [(2, 8, 8, 8)]
+
+
 def test_a_shared_cache_cannot_be_misread():
     net = dl.Sequential(dl.Conv(1, 8, 3), dl.MaxPool(2), dl.ReLU())
     y, caches = net.forward(normal(2, 1, 10, 10))

@@ -248,6 +248,13 @@ def test_scratch_memory_is_bounded(make, shape, megabytes, monkeypatch):
     assert peak_bytes(lambda: both_passes(layer, x)) < megabytes * 1e6
 
 
+def test_backward_does_not_copy_dy(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    layer, dy = dl.Conv(1, 64, 3, padding=1), normal(8, 64, 128, 128)
+    cache = layer.forward(normal(8, 1, 128, 128))[1]
+    assert peak_bytes(lambda: layer.backward(dy, cache)) < dy.nbytes / 3
+
+
 @pytest.mark.parametrize("kind", CONVS)
 @pytest.mark.parametrize("piece", [64, 3000, 1 << 21])
 @pytest.mark.parametrize("order", ["pool", "pool relu", "relu pool"])
@@ -266,7 +273,7 @@ def test_pooling_piece_by_piece_equals_pooling_afterwards(kind, piece, order, de
         x[0] = 0  # ties
         net = dl.Sequential(conv, *after)
         y, caches = net.forward(dl.to_device(x, device))
-        assert len(caches) == (1 if shared else len(net))
+        assert caches[0].pooled == shared
         dy = normal(*y.shape, seed=1)
         for together, apart in zip(results(net), results(dl.Sequential(dl.Sequential(conv), *after)), strict=True):
             close(together, apart)

@@ -28,7 +28,7 @@ def test_matmul_in_parts(left, right):
 @pytest.mark.parametrize("count", [0, 7, 3 << 20, (3 << 20) + 1])
 def test_long_rows_sum_accurately(count):
     rows = 1000 + normal(2, count)
-    np.testing.assert_allclose(products.row_sums(rows), rows.sum(axis=1, dtype=float), rtol=1e-6)
+    np.testing.assert_allclose(products.channel_sums(rows), rows.sum(axis=1, dtype=float), rtol=1e-6)
 
 
 def test_large_arrays_start_on_a_cache_line():

@@ -16,12 +16,14 @@ from .mode import eval_mode
 from .pooling import MaxPool
 from .tensors import Parameter
 
+_SHARED = object()  # the cache of a layer whose work the convolution before it has done
+
 
 class Sequential(Layer):
     """Layers in a row.
 
-    The cache maps positions to caches. It has none for a layer whose work the convolution before it has done, so to go
-    back through a slice of the net, go forward through that slice.
+    A convolution may do the work of the layers after it, so the cache cannot be sliced: to go back through a slice of
+    the net, go forward through that slice.
     """
 
     _unnamed = "layers"
@@ -53,8 +55,8 @@ class Sequential(Layer):
         with self._one_setup(x):
             for i, layer in enumerate(self.layers):
                 if i < done:
-                    continue
-                if isinstance(layer, Conv) and (pooling := _pooling_to_share(*self.layers[i : i + 3])):
+                    caches[i] = _SHARED
+                elif isinstance(layer, Conv) and (pooling := _pooling_to_share(*self.layers[i : i + 3])):
                     x, caches[i] = _named(i, layer, layer._convolve, x, keep, pooling)
                     if caches[i].pooled:
                         done = i + (3 if pooling.relu else 2)
@@ -67,9 +69,11 @@ class Sequential(Layer):
         return x, caches
 
     def _backward_to(self, first: int, dy: Array, caches: dict[int, Any]) -> Array:
-        for i, cache in reversed(caches.items()):
-            if i >= first:
-                dy = _named(i, self.layers[i], self.layers[i].backward, dy, cache)
+        if len(caches) != len(self.layers):
+            raise ValueError(f"this net has {len(self.layers)} layers, but the cache is from one of {len(caches)}")
+        for i in reversed(range(first, len(self.layers))):
+            if caches[i] is not _SHARED:
+                dy = _named(i, self.layers[i], self.layers[i].backward, dy, caches[i])
         return dy
 
     def _one_setup(self, like: Array) -> AbstractContextManager[None]:
@@ -159,12 +163,17 @@ def all_built_in(layer: Layer) -> bool:
 
 def _pooling_to_share(conv: Layer, *after: Layer) -> Pooling | None:
     """A convolution can do the MaxPool after it, and a ReLU on either side of that, piece by piece in the cache."""
-    kinds = [None if "forward" in vars(layer) else type(layer) for layer in after]  # None if it is being traced
+    kinds = [None if _patched(layer) else type(layer) for layer in after]
     relu = kinds in ([MaxPool, ReLU], [ReLU, MaxPool])
-    if not (relu or kinds[:1] == [MaxPool]) or not all_built_in(conv) or "forward" in vars(conv):
+    if not (relu or kinds[:1] == [MaxPool]) or not all_built_in(conv) or _patched(conv):
         return None
-    size = next(layer for layer in after if isinstance(layer, MaxPool)).tiling()
+    size = next(layer for layer in after if isinstance(layer, MaxPool)).block_size()
     return Pooling(size, relu) if size else None
+
+
+def _patched(layer: Layer) -> bool:
+    """Whether somebody, such as ``tracing``, has given this one object a method of its own."""
+    return "forward" in vars(layer) or "backward" in vars(layer)
 
 
 def _refuse_raw_pixels(net: Layer, x: Array) -> None:

@@ -3,7 +3,7 @@
 from ..backend import Array, array_module
 from ..ops.memory import batch_first, batch_last, empty
 from ..ops.pieces import in_runs
-from ..ops.products import row_sums
+from ..ops.products import channel_sums
 from ..validation import whole
 from .base import Layer
 from .mode import is_training
@@ -39,8 +39,8 @@ class BatchNorm(Layer):
 
         def work(run: slice) -> None:
             if training:
-                mean[run] = row_sums(rows[run]) / count
-            part = xp.subtract(rows[run], mean[run, None], out=y[run])
+                mean[run] = channel_sums(rows[run]) / count
+            part = xp.subtract(rows[run], mean[run, None], out=y[run])  # each step overwrites the last
             if training:
                 variance[run] = _row_dots(part, part) / count
             part *= (weight[run] / xp.sqrt(variance[run] + EPSILON))[:, None]
@@ -59,8 +59,8 @@ class BatchNorm(Layer):
         dx = empty(dy.shape, dy)
 
         def work(run: slice) -> None:
-            centred = xp.subtract(rows[run], mean[run, None], out=dx[run])
-            dbias, dweight = row_sums(dy[run]), _row_dots(dy[run], centred) * inverse_std[run]
+            centred = xp.subtract(rows[run], mean[run, None], out=dx[run])  # as scratch, until the last line
+            dbias, dweight = channel_sums(dy[run]), _row_dots(dy[run], centred) * inverse_std[run]
             self.bias.grad[run] += dbias
             self.weight.grad[run] += dweight
             passed = dy[run]

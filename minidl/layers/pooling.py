@@ -39,7 +39,7 @@ class MaxPool(_Pool):
     def _infer(self, x: Array) -> Array:
         return self._pool(x, keep=False)[0]
 
-    def tiling(self) -> tuple[int, int] | None:
+    def block_size(self) -> tuple[int, int] | None:
         """The window's size, if windows lie edge to edge with no padding."""
         window = self._window()
         return window.kernel if window.stride == window.kernel and window.padding == [(0, 0), (0, 0)] else None

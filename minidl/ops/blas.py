@@ -43,8 +43,9 @@ def _libraries() -> list[Any]:
 
 def _restore() -> None:
     while _changed:
-        library, count = _changed.pop()
+        library, count = _changed[-1]
         library.set_num_threads(count)
+        _changed.pop()  # only now, so that after a Ctrl-C the next call finishes the job
 
 
 def _start_afresh() -> None:

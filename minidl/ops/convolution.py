@@ -9,7 +9,7 @@ from .geometry import ConvShape
 from .memory import batch_first, batch_last
 from .outputs import Output, PooledOutput, Pooling
 from .pieces import piece_bytes
-from .products import row_sums
+from .products import channel_sums
 from .threads import sharing_cores
 from .tiling import Plan, tiles
 from .transforms import MatrixDFT
@@ -41,7 +41,7 @@ def forward(
     Given a ``pooling``, it does that as it goes, if that pays; ``cache.pooled`` tells.
     """
     x = batch_last(x)
-    if x.nbytes <= piece_bytes(x):  # a small batch is put in order once; a large one, piece by piece
+    if x.nbytes <= piece_bytes(x):  # a large batch is put in order piece by piece instead
         x = array_module(x).ascontiguousarray(x)
     plan = cost.choose(shape, method, on_gpu(x))
     with sharing_cores(x):
@@ -73,5 +73,5 @@ def backward(dy: Array, cache: ConvCache, need_dx: bool) -> tuple[Array, Array, 
             dx, dweight = fourier.backward(gradient, need_dx)
         else:
             dx, dweight = columns.backward(gradient, x, weight, shape, need_dx)
-        dbias = None if y.bias is None else row_sums(gradient.array.reshape(len(weight), -1))
+        dbias = None if y.bias is None else channel_sums(gradient.array)
     return batch_first(dx) if need_dx else None, dweight, dbias

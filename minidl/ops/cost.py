@@ -142,7 +142,7 @@ def plans(shape: ConvShape, gpu: bool) -> Iterator[Plan]:
     for kind in kinds:
         heights, widths = (_tile_sizes(axis, kind) for axis in shape.grid)
         for height, width in itertools.product(heights, widths):
-            column_bytes = 8 * (height // 2 + 1) * shape.groups
+            column_bytes = 8 * kind.half_height(height) * shape.groups
             samples = TILE_BYTES[gpu] // (column_bytes * width * (shape.channels + shape.filters))
             kernel_bytes = column_bytes * cols.kernel * shape.channels * shape.filters
             smallest = (height, width) == (heights[0], widths[0])
@@ -164,4 +164,5 @@ def _tile_sizes(axis: Axis, kind: type[Transform]) -> list[int]:
 
 def fast_length(least: int) -> int:
     """The smallest even length from ``least`` up with no prime factor above 5. FFTs are quickest on these."""
+    # Such a number divides a high enough power of 2 * 3 * 5.
     return next(n for n in itertools.count(least + least % 2, 2) if pow(30, n.bit_length(), n) == 0)

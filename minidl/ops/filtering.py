@@ -18,7 +18,7 @@ from .memory import empty
 from .pieces import in_runs
 from .products import matmul
 from .threads import sharing_cores
-from .transforms import OMEGAS
+from .transforms import OMEGAS, Points, half_waves
 
 BLOCK = 32  # the outputs along a row that one banded matrix gives
 
@@ -71,11 +71,9 @@ def _filter(image: Array, kernel: Array, grid: Grid, out: Array) -> None:
 @functools.cache
 def _matrices(size: int, outputs: int, dtype: Any) -> list[Array]:
     """The transform of so many rows, its conjugate, and the way back to the first few rows."""
-    frequencies = np.arange((size + 1) // 2) + 0.5
-    waves = np.exp(-2j * np.pi / size * np.outer(frequencies, np.arange(size)))[:, None]
-    down, conjugate = ((OMEGAS * wave).real.reshape(-1, size) for wave in (waves, waves.conj()))
-    mirrored = np.where(2 * frequencies == size, 1, 2).repeat(3)
-    back = conjugate[:, :outputs].T * mirrored * 4 / 3 / size
+    waves, weights = half_waves(Points(size, size), conjugate=False)
+    down, conjugate = ((OMEGAS * wave[:, None]).real.reshape(-1, size) for wave in (waves, waves.conj()))
+    back = conjugate[:, :outputs].T * weights.repeat(3) * 4 / 3 / size
     return [matrix.astype(dtype, order="C") for matrix in (down, conjugate, back)]
 
 

@@ -19,7 +19,7 @@ from .outputs import Output
 from .pieces import in_runs, piece_bytes
 from .products import matmul
 from .threads import each
-from .tiling import Plan, Tile, bands, tiles, transform
+from .tiling import Plan, Tile, bands, tiles
 from .transforms import Points, Transform
 
 KEPT_BYTES = 1 << 25  # the most spectra to hold for later tiles or for backward; beyond it they are made again
@@ -114,7 +114,7 @@ class FourierConv:
         return dx, self.kernel_transform.back_down(half_dw)
 
     def _transform(self, rows: Points, cols: Points, conjugate: bool) -> Transform:
-        return transform(self.plan, rows, cols, conjugate, self.x.dtype, device_of(self.x))
+        return self.plan.kind.of(rows, cols, conjugate, self.x.dtype, device_of(self.x))
 
     def _transforms(self, tile: Tile, output: Output) -> tuple[Transform, Transform]:
         """Those of a tile's input and of its output."""

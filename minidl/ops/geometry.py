@@ -6,7 +6,7 @@ from ..backend import Array, array_module
 from ..validation import pair
 
 Size: TypeAlias = int | tuple[int, int]
-Region: TypeAlias = tuple[slice, ...]  # rows, columns and samples of an output
+Region: TypeAlias = tuple[slice, ...]  # rows, columns and samples; a *block* or *piece* has filters or groups first
 
 
 class Axis(NamedTuple):

@@ -1,4 +1,7 @@
-"""How arrays lie in memory: the batch innermost, and the first number at the start of a cache line."""
+"""How arrays lie in memory: the batch innermost, and the first number at the start of a cache line.
+
+Importing this also asks glibc to keep freed memory, for the whole process.
+"""
 
 import ctypes
 import math
@@ -39,7 +42,7 @@ def empty(shape: Sequence[int], like: Array, dtype: Any = None) -> Array:
 
 def empty_like(x: Array) -> Array:
     """``empty``, with the batch where ``x`` has it."""
-    batch_innermost = x.ndim > 1 and x.strides[0] < x.strides[-1]
+    batch_innermost = x.ndim > 1 and abs(x.strides[0]) < abs(x.strides[-1])
     return batch_first(empty(batch_last(x).shape, x)) if batch_innermost else empty(x.shape, x)
 
 

@@ -8,11 +8,12 @@ from typing import NamedTuple, Self
 from ..backend import Array, array_module
 from .geometry import Region
 from .memory import empty
+from .pieces import elementwise
 from .pooling import room_for_wins, route, running_max
 
 
 class Pooling(NamedTuple):
-    """A max pool whose windows lie edge to edge, and whether a ReLU goes with it. Their order makes no difference."""
+    """A max pool whose windows lie edge to edge, and whether a ReLU goes with it. On finite numbers they commute."""
 
     size: tuple[int, int]
     relu: bool
@@ -36,7 +37,7 @@ class Output:
         self._add_bias(block)
 
     def gradient(self, dy: Array) -> Self:
-        """An output to ``read`` the blocks' gradients from. Once all are read, its ``array`` sums to the bias's."""
+        """An output to ``read`` the blocks' gradients from. Its ``array`` is the gradient where the bias was added."""
         twin = copy.copy(self)
         twin.array = dy
         return twin
@@ -61,9 +62,6 @@ class Output:
 class PooledOutput(Output):
     """Takes and gives whole blocks, but holds only the maximum of each ``step``-sized window, and which taps won."""
 
-    y: Array  # a gradient has both of these, and fills its array with what passes the ReLU
-    dy: Array
-
     def __init__(self, shape: tuple[int, ...], like: Array, bias: Array | None, pooling: Pooling, keep: bool):
         (filters, height, width, samples), (down, across) = shape, pooling.size
         super().__init__((filters, height // down, width // across, samples), like, bias)
@@ -76,19 +74,18 @@ class PooledOutput(Output):
         fill(pixels)
         strips = running_max(list(taps), self.wins_across[:, :, *pooled], taps[0])
         y = running_max(list(strips), self.wins_down[:, *pooled], self.array[pooled])
-        self._add_bias(pooled)
+        self._add_bias(pooled)  # it is the same for all taps, so it can wait until only one is left
         if self.relu:
             y.clip(0, math.inf, out=y)
 
     def gradient(self, dy: Array) -> Self:
-        twin = super().gradient(empty(dy.shape, dy) if self.relu else dy)
-        twin.y, twin.dy = self.array, dy
-        return twin
+        multiply = array_module(dy).multiply
+        return super().gradient(
+            elementwise(lambda y, dy, out: multiply(dy, y > 0, out=out), self.array, dy) if self.relu else dy
+        )
 
     def read(self, block: Region) -> Array:
         pooled, pixels, taps = self._scratch(block)
-        if self.relu:
-            array_module(pixels).multiply(self.dy[pooled], self.y[pooled] > 0, out=self.array[pooled])
         route(self.array[pooled], self.wins_down[:, *pooled], list(taps[0]))
         route(taps[0], self.wins_across[:, :, *pooled], list(taps))
         return pixels

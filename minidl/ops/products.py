@@ -20,7 +20,7 @@ _stack_shape = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
 
 
 def matmul(a: Array, b: Array, out: Array = None) -> Array:
-    """``a @ b`` for matrices or stacks of them, on one core."""
+    """``a @ b`` for matrices or stacks of them. Call it within ``each`` or ``sharing_cores``."""
     xp, (height, depth), width = array_module(a), a.shape[-2:], b.shape[-1]
     if out is None:
         out = empty((*_stack_shape(a.shape[:-2], b.shape[:-2]), height, width), a)
@@ -49,12 +49,12 @@ def threaded_matmul(a: Array, b: Array) -> Array:
     return out
 
 
-def row_sums(matrix: Array) -> Array:
-    """``matrix.sum(axis=1)``. A product with ones is three times as quick, but only accurate over short runs."""
-    run = math.gcd(matrix.shape[1], 1024)
-    if run >= 64 and not on_gpu(matrix):
-        matrix = matrix.reshape(len(matrix), matrix.shape[1] // run, run) @ np.ones(run, matrix.dtype)
-    return matrix.sum(axis=1)
+def channel_sums(x: Array) -> Array:
+    """The sum over all axes but the first. A product with ones is quicker, and on short runs as accurate."""
+    count = math.prod(x.shape[1:])
+    if count % 128 == 0 and x.flags.c_contiguous and not on_gpu(x):
+        x = x.reshape(len(x), count // 128, 128) @ np.ones(128, x.dtype)
+    return x.sum(axis=tuple(range(1, x.ndim)))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -41,12 +41,12 @@ def each(
     inside another runs on its caller's thread. If ``work`` is ``divisible``, meaning that it calls ``each`` itself,
     items too few to share out evenly run in turn and leave the threads to it.
     """
-    threads = _threads.get()
-    if not threads and not on_gpu(like):
+    threads = 1 if on_gpu(like) else _threads.get()
+    if not threads:
         with sharing_cores(like):
             return each(like, work, items, collect, divisible=divisible)
-    uneven = len(items) % max(threads, 1) and len(items) < 4 * threads
-    if threads > 1 and len(items) > 1 and not (divisible and uneven) and not on_gpu(like):
+    uneven = len(items) % threads and len(items) < 4 * threads
+    if threads > 1 and len(items) > 1 and not (divisible and uneven):
         return _Job(work, items, collect, min(threads, len(items))).run()
     for item in items:
         result = work(item)
@@ -76,7 +76,8 @@ class _Job:
         self, work: Callable[[Any], Any], items: Sequence[Any], collect: Callable[[Any, Any], None] | None, threads: int
     ):
         self.work, self.items, self.collect, self.threads = work, items, collect, threads
-        self.error: BaseException | None = None
+        self.failed = False
+        self.errors: list[BaseException] = []
         self.helping: list[threading.Lock] = []  # each is held by a helper until it leaves
         self.collecting, self.collected = threading.Lock(), 0
         self.results: dict[int, Any] = {}  # those that wait for an earlier item
@@ -94,9 +95,10 @@ class _Job:
         except KeyboardInterrupt as error:  # it struck outside any item
             self._fail(error)
             self._wait()  # the helpers' items may be writing into the caller's arrays
-        if self.error:
-            raise self.error
         del self.work, self.collect  # an invitation that is still open must not keep their arrays alive
+        if self.errors:
+            del self.errors[1:]
+            raise self.errors.pop()  # nor must a cycle through its traceback
 
     def _help(self) -> None:
         lock = threading.Lock()
@@ -107,7 +109,7 @@ class _Job:
     def _take_part(self, helper: bool = False) -> None:
         _threads.set(1)
         try:
-            while (index := self.indices.get()) < len(self.items) and not self.error:
+            while (index := self.indices.get()) < len(self.items) and not self.failed:
                 if helper:
                     blas.limit_helper()
                 self._finish(index, self.work(self.items[index]))
@@ -118,13 +120,14 @@ class _Job:
         if self.collect:
             with self.collecting:
                 self.results[index] = result
-                while self.collected in self.results and not self.error:
+                while self.collected in self.results and not self.failed:
                     self.collect(self.items[self.collected], self.results.pop(self.collected))
                     self.indices.put(self.collected + self.ahead)
                     self.collected += 1
 
     def _fail(self, error: BaseException) -> None:
-        self.error = self.error or error
+        self.errors.append(error)
+        self.failed = True
         for _ in range(self.threads):  # wakes any thread that waits for an index
             self.indices.put(len(self.items))
 

@@ -1,7 +1,7 @@
 """How a Fourier convolution is cut up, so that its time grows in line with the pixels and its memory is bounded.
 
 Large images go in overlapping *tiles* (overlap-save): the outputs whose windows would wrap round a tile's edge are
-never computed, and the next tile supplies them. A tile's spectrum goes in *bands* of a few rows, which fit the cache.
+dropped, and the next tile supplies them. A tile's spectrum goes in *bands* of a few rows, which fit the cache.
 """
 
 import functools
@@ -58,11 +58,6 @@ def _cuts(axis: Axis, size: int) -> Iterator[tuple[Any, ...]]:
         _, source, in_tile = axis.locate(target)
         inputs = Points(size, source.stop - source.start, start=in_tile.start)
         yield source, target, inputs, Points(size, target.stop - start, spacing=axis.stride)
-
-
-@functools.lru_cache(maxsize=256)
-def transform(plan: Plan, rows: Points, cols: Points, conjugate: bool, dtype: Any, device: str) -> Transform:
-    return plan.kind(rows, cols, conjugate, dtype, device)
 
 
 def bands(shape: ConvShape, plan: Plan, reals: int) -> list[slice]:

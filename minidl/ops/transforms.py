@@ -5,6 +5,7 @@ kept: a *half spectrum*. Transforming any of its rows ``across`` gives those row
 methods lead to pixels again. No step divides by the size.
 """
 
+import functools
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ class Points(NamedTuple):
     pixels: int
     start: int = 0
     spacing: int = 1
-    piles: int = 1  # MatrixDFT can take and give the pixels in the order of an Output
+    piles: int = 1  # for MatrixDFT alone: with 2, the even pixels come first and then the odd, as in an Output
 
     @property
     def used(self) -> slice:
@@ -34,15 +35,22 @@ class Points(NamedTuple):
 
 
 class Transform:
-    """A transform, or its complex conjugate. Each method fills ``out`` if it is given one.
+    """A transform, or its complex conjugate. A method with an ``out`` fills it, if it is given one.
 
-    The way back undoes the conjugate of the way there, which is what convolution needs of all three of its arrays.
+    The way back starts from the *conjugate* of a spectrum: from that of ``x``'s, it gives ``x`` times the size. That is
+    what convolution needs of each of its three arrays.
     """
 
     reals: ClassVar[int]  # the real numbers that one frequency of a spectrum takes
 
     def __init__(self, rows: Points, cols: Points, conjugate: bool, dtype: Any, device: str):
         self.rows, self.cols, self.conjugate = rows, cols, conjugate
+
+    @classmethod
+    @functools.lru_cache(maxsize=256)
+    def of(cls, rows: Points, cols: Points, conjugate: bool, dtype: Any, device: str) -> "Transform":
+        """The constructor, remembered."""
+        return cls(rows, cols, conjugate, dtype, device)
 
     @staticmethod
     def half_height(size: int) -> int:
@@ -52,6 +60,7 @@ class Transform:
         raise NotImplementedError
 
     def down(self, pixels: Array, out: Array = None) -> Array:
+        """``out`` must be whole channels of an ``empty_half``."""
         raise NotImplementedError
 
     def across(self, half: Array) -> Array:
@@ -112,24 +121,14 @@ class MatrixDFT(Transform):
 
     def __init__(self, rows: Points, cols: Points, conjugate: bool, dtype: Any, device: str):
         super().__init__(rows, cols, conjugate, dtype, device)
-        # The frequencies ½, 1½, 2½... need one row fewer than 0, 1, 2... They negate whatever wraps round a tile's
-        # edge, but no output that is used does.
-        frequencies = np.arange(self.half_height(rows.size)) + 0.5
-        waves = self._waves(frequencies, rows)
+        waves, weights = half_waves(rows, conjugate)  # (U, H)
         down = np.stack([waves.real, waves.imag], axis=1).reshape(2 * len(waves), rows.pixels)
-        mirrored = np.where(2 * frequencies == rows.size, 1, 2).repeat(2)  # each stands for its mirror image too
-        waves = (OMEGAS * self._waves(np.arange(cols.size), cols)[:, None]).reshape(3 * cols.size, cols.pixels)
-        across = np.hstack([waves.real, -waves.imag])
-        matrices = down, across, across.T * 4 / 3, down.T * mirrored
+        turned = (OMEGAS * _waves(np.arange(cols.size), cols, conjugate)[:, None]).reshape(3 * cols.size, cols.pixels)
+        across = np.hstack([turned.real, -turned.imag])  # (3V, 2W), since Re(ab) = Re a Re b - Im a Im b
+        matrices = down, across, across.T * 4 / 3, down.T * weights.repeat(2)
         self._down, self._across, self._back_across, self._back_down = (
             move(matrix.astype(dtype, order="C"), device) for matrix in matrices
         )
-
-    def _waves(self, frequencies: Array, points: Points) -> Array:
-        """``exp(-2πi * frequency * position / size)``, or its conjugate."""
-        positions = np.arange(points.size)[points.used].reshape(-1, points.piles).T.ravel()
-        turns = np.outer(frequencies, positions) % points.size / points.size
-        return np.exp((2j if self.conjugate else -2j) * np.pi * turns)
 
     @staticmethod
     def half_height(size: int) -> int:
@@ -158,6 +157,23 @@ class MatrixDFT(Transform):
             return _into(out, matmul(self._back_down, rows).reshape(channels, height, width, samples))
         matmul(self._back_down, rows, out.reshape(channels, height, width * samples))
         return out
+
+
+def half_waves(points: Points, conjugate: bool) -> tuple[Array, Array]:
+    """The waves of a half spectrum, and each one's weight on the way back: 2 if it also stands for its mirror image.
+
+    The frequencies are ½, 1½, 2½..., which pair off, so 12 points need 6 where 0, 1, 2... would need 7. They negate
+    whatever wraps round a tile's edge, but those outputs are dropped anyway.
+    """
+    frequencies = np.arange(MatrixDFT.half_height(points.size)) + 0.5
+    return _waves(frequencies, points, conjugate), np.where(2 * frequencies == points.size, 1, 2)
+
+
+def _waves(frequencies: Array, points: Points, conjugate: bool) -> Array:
+    """``exp(-2πi * frequency * position / size)`` or its conjugate, with a row for each frequency."""
+    positions = np.arange(points.size)[points.used].reshape(-1, points.piles).T.ravel()
+    turns = np.outer(frequencies, positions) % points.size / points.size
+    return np.exp((2j if conjugate else -2j) * np.pi * turns)
 
 
 def complex_type(like: Array) -> np.dtype[Any]:
