@@ -22,11 +22,11 @@ def step_multiplications():
     """Real multiplications in the step's matrix products: by the definition of convolution, and as minidl does them."""
     first, affine = 2 * 32 * 25 * 24 * 24 * BATCH, 3 * (1024 * 128 + 128 * 10) * BATCH
 
-    def transform(side):  # to 7x12 frequencies: a real matrix down, a complex one across
-        return 14 * side * side + 4 * 7 * 12 * side
+    def transform(side, times_across):  # to 6x12x3 numbers and back; the backward pass goes across x and w again
+        return 2 * 12 * side * side + times_across * 6 * 36 * 2 * side
 
-    transforms = 2 * (BATCH * (32 * transform(12) + 64 * transform(8)) + 32 * 64 * transform(5))
-    mixing = 3 * 4 * math.prod([7, 12, 64, 32, BATCH])
+    transforms = BATCH * (32 * transform(12, 3) + 64 * transform(8, 2)) + 32 * 64 * transform(5, 3)
+    mixing = 3 * math.prod([6, 12, 3, 64, 32, BATCH])
     return first + affine + 3 * 64 * 800 * 8 * 8 * BATCH, first + affine + transforms + mixing
 
 
