@@ -55,7 +55,8 @@ def choose(shape: ConvShape, method: str, gpu: bool) -> Plan | None:
 @functools.lru_cache(maxsize=1024)
 def choose_method(shape: ConvShape, gpu: bool) -> str:
     """``"im2col"`` or ``"fft"``."""
-    if shape.window_size == shape.channels:  # a 1x1 kernel leaves a transform nothing to save
+    windows_a_pixel = math.prod(axis.kernel / axis.stride for axis in shape.grid)
+    if windows_a_pixel < 2.5:  # windows that barely overlap leave a transform nothing to save
         return "im2col"
     return "fft" if estimate(shape, choose_plan(shape, gpu), gpu) < estimate(shape, None, gpu) else "im2col"
 
