@@ -17,7 +17,7 @@ from minidl.ops.memory import empty
 from minidl.ops.outputs import Output
 from minidl.ops.threads import sharing_cores
 
-FIT_SEED, CHECK_SEED = 1, 3
+FIT_SEED, CHECK_SEED = 1, 4
 
 
 def random_shapes(seed):

@@ -80,7 +80,7 @@ def im2col_counts(shape: ConvShape, gpu: bool) -> dict[str, float]:
     run = min(shape.samples * (cols.outputs if cols.stride == 1 else 1), windows / pieces)  # copied in one go
     work = {
         "copy": windows * shape.window_size,
-        "strided": windows * shape.window_size / max(run, 4),
+        "strided": windows * shape.window_size / (run if run > 1 else 4),  # NumPy steps over an axis of length 1
         "short": windows * shape.window_size / run * (1 < shape.samples < 8),
         "stepped": windows * shape.window_size * (cols.stride > 1),
         "group": shape.groups * (shape.groups > 1),
