@@ -245,3 +245,15 @@ def test_a_shared_cache_cannot_be_misread():
     y, caches = net.forward(normal(2, 1, 10, 10))
     with pytest.raises((TypeError, KeyError), match="slice"):
         net[1:].backward(y, caches[1:])
+
+
+@pytest.mark.parametrize("kind, sizes, shape", [(dl.Affine, (3, 2), (4, 3)), (dl.Conv, (1, 2, 3), (4, 1, 5, 5))])
+def test_a_subclass_can_build_on_its_parents_backward(kind, sizes, shape):
+    class Doubled(kind):
+        def backward(self, dy, cache):
+            return super().backward(2 * dy, cache)
+
+    plain, doubled, x = kind(*sizes), Doubled(*sizes), normal(*shape)
+    doubled.load_state_dict(plain.state_dict())
+    close(doubled.backward(*doubled.forward(x)), 2 * plain.backward(*plain.forward(x)))
+    close(doubled.weight.grad, 2 * plain.weight.grad)

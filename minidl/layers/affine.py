@@ -27,12 +27,15 @@ class Affine(Layer):
         return y, x
 
     def backward(self, dy: Array, x: Array) -> Array:
-        self.backward_params(dy, x)
-        dy = upstream(dy, (len(x), self.out_features), x)
+        dy = self._add_gradients(dy, x)
         return threaded_matmul(self.weight.value.astype(x.dtype, copy=False).T, dy.T).T
 
     def backward_params(self, dy: Array, x: Array) -> None:
+        self._add_gradients(dy, x)
+
+    def _add_gradients(self, dy: Array, x: Array) -> Array:
         dy = upstream(dy, (len(x), self.out_features), x)
         self.weight.grad += threaded_matmul(dy.T, x)
         if self.bias:
             self.bias.grad += dy.sum(axis=0)
+        return dy
