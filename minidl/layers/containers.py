@@ -155,9 +155,7 @@ def all_built_in(layer: Layer) -> bool:
     """Whether a layer, and every layer in it, is one of minidl's own."""
     if not type(layer).__module__.startswith("minidl."):
         return False
-    if isinstance(layer, Sequential):
-        return all(map(all_built_in, layer.layers))
-    members = vars(layer).values() if isinstance(layer, Residual | Frozen) else ()
+    members = layer.layers if isinstance(layer, Sequential) else vars(layer).values()
     return all(all_built_in(member) for member in members if isinstance(member, Layer))
 
 
