@@ -9,7 +9,7 @@ from helpers import CONVS, both_passes, normal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import minidl as dl
-from minidl.ops import threads
+from minidl.ops import blas, threads
 
 HOST = np.zeros(1)
 
@@ -102,3 +102,40 @@ def test_a_forked_child_starts_its_own_threads(many_threads):
     process.start()
     process.join(60)
     assert process.exitcode == 0
+
+
+def threads_used():
+    """How many threads share out work for this one, and BLAS's thread counts meanwhile."""
+    return threads.sharing_cores(
+        HOST, lambda: (threads._threads.get(), [b.get_num_threads() for b in blas._libraries()])
+    )
+
+
+def test_any_thread_can_limit_blas_after_another_has(many_threads):
+    with ThreadPoolExecutor(1) as other:
+        for used, counts in threads_used(), other.submit(threads_used).result(), threads_used():
+            assert used == 5 and set(counts) <= {1}
+
+
+def test_our_threads_never_run_beside_those_of_blas(many_threads):
+    with threadpool_limits(2), ThreadPoolExecutor(1) as other:  # from threadpoolctl 3.8, no other thread can change it
+        used, counts = other.submit(threads_used).result()
+    assert used == (5 if set(counts) <= {1} else 1)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_forking_while_another_thread_predicts():
+    net, x = dl.models.mnist_cnn(), normal(300, 1, 28, 28)
+    expected, before = dl.predict(net, x), threadpool_info()
+
+    def child():
+        assert threadpool_info() == before and np.array_equal(dl.predict(net, x), expected)
+
+    with ThreadPoolExecutor(1) as other:
+        for _ in range(5):
+            other.submit(dl.predict, net, x)
+            process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+            process.start()
+            process.join(60)
+            assert process.exitcode == 0

@@ -1,5 +1,6 @@
 """``gradcheck``: compare a hand-written ``backward`` with finite differences, and say what is wrong with it."""
 
+import contextvars
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -46,17 +47,21 @@ def gradcheck(subject: Layer | Callable[..., Any], x: Array, target: Array = Non
         raise TypeError(f"call gradcheck(layer, x) or gradcheck(loss_function, y, target), got {subject!r}")
 
     state = rng().bit_generator.state
-    try:
-        watched = duplicate(layer)
-        with tracing(watched) as visits:
-            checked_forward(watched, x)
-        # Children go first, each with the input that it really gets, so that a fault is blamed on the innermost layer.
-        for visit in visits:
-            if visit.name and getattr(visit.x, "dtype", None) == "float64":
-                _check(f"layer {visit.name}, {type(visit.layer).__name__}", visit.layer, visit.x, visit.training)
-        return Report(name, _check(name, layer, x, training=True))
+    try:  # in a copy of the context, so that a Ctrl-C cannot leave NumPy's warnings switched off
+        return Report(name, contextvars.copy_context().run(_check_inside_out, name, layer, x))
     finally:
         rng().bit_generator.state = state
+
+
+def _check_inside_out(name: str, layer: Layer, x: Array) -> dict[str, float]:
+    """Children go first, each with the input that it really gets, so that a fault is blamed on the innermost layer."""
+    watched = duplicate(layer)
+    with tracing(watched) as visits:
+        checked_forward(watched, x)
+    for visit in visits:
+        if visit.name and getattr(visit.x, "dtype", None) == "float64":
+            _check(f"layer {visit.name}, {type(visit.layer).__name__}", visit.layer, visit.x, visit.training)
+    return _check(name, layer, x, training=True)
 
 
 def _check(where: str, layer: Layer, x: Array, training: bool) -> dict[str, float]:

@@ -1,7 +1,6 @@
 """Layers made of other layers."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, overload
 
 from ..backend import Array, array_module
@@ -32,43 +31,43 @@ class Sequential(Layer):
         self.layers = [_require_layer(f"layer {i}", layer) for i, layer in enumerate(layers)]
 
     def forward(self, x: Array) -> tuple[Array, dict[int, Any]]:
-        return self._forward(x, keep=True)
+        return self._one_setup(self._forward, x, True)
 
     def backward(self, dy: Array, caches: dict[int, Any]) -> Array:
-        with self._one_setup(dy):
-            return self._backward_to(0, dy, caches)
+        return self._one_setup(self._backward_to, dy, caches, 0)
 
     def backward_params(self, dy: Array, caches: dict[int, Any]) -> None:
+        self._one_setup(self._backward_params, dy, caches)
+
+    def _backward_params(self, dy: Array, caches: dict[int, Any]) -> None:
         """Stop at the first layer that has anything to learn."""
         for i, layer in enumerate(self.layers):
             if layer.parameters():
-                with self._one_setup(dy):
-                    return _named(i, layer, layer.backward_params, self._backward_to(i + 1, dy, caches), caches[i])
+                return _named(i, layer, layer.backward_params, self._backward_to(dy, caches, i + 1), caches[i])
 
     def _infer(self, x: Array) -> Array:
-        return self._forward(x, keep=False)[0]
+        return self._one_setup(self._forward, x, False)[0]
 
     def _forward(self, x: Array, keep: bool) -> tuple[Array, dict[int, Any]]:
         _refuse_raw_pixels(self, x)
         caches: dict[int, Any] = {}
         done = 0
-        with self._one_setup(x):
-            for i, layer in enumerate(self.layers):
-                if i < done:
-                    caches[i] = _SHARED
-                elif isinstance(layer, Conv) and (pooling := _pooling_to_share(*self.layers[i : i + 3])):
-                    x, caches[i] = _named(i, layer, layer._convolve, x, keep, pooling)
-                    if caches[i].pooled:
-                        done = i + (3 if pooling.relu else 2)
-                elif keep:
-                    x, caches[i] = _named(i, layer, checked_forward, layer, x)
-                else:
-                    x = _named(i, layer, layer, x)
-                if not keep:
-                    caches.clear()  # before the next layer allocates
+        for i, layer in enumerate(self.layers):
+            if i < done:
+                caches[i] = _SHARED
+            elif isinstance(layer, Conv) and (pooling := _pooling_to_share(*self.layers[i : i + 3])):
+                x, caches[i] = _named(i, layer, layer._convolve, x, keep, pooling)
+                if caches[i].pooled:
+                    done = i + (3 if pooling.relu else 2)
+            elif keep:
+                x, caches[i] = _named(i, layer, checked_forward, layer, x)
+            else:
+                x = _named(i, layer, layer, x)
+            if not keep:
+                caches.clear()  # before the next layer allocates
         return x, caches
 
-    def _backward_to(self, first: int, dy: Array, caches: dict[int, Any]) -> Array:
+    def _backward_to(self, dy: Array, caches: dict[int, Any], first: int) -> Array:
         if len(caches) != len(self.layers):
             raise ValueError(f"this net has {len(self.layers)} layers, but the cache is from one of {len(caches)}")
         for i in reversed(range(first, len(self.layers))):
@@ -76,9 +75,9 @@ class Sequential(Layer):
                 dy = _named(i, self.layers[i], self.layers[i].backward, dy, caches[i])
         return dy
 
-    def _one_setup(self, like: Array) -> AbstractContextManager[None]:
+    def _one_setup(self, one_pass: Callable[..., Any], x: Array, *args: Any) -> Any:
         """Set the threads up once a pass, not once a layer. A user's layer runs under the user's own settings."""
-        return sharing_cores(like) if all_built_in(self) else nullcontext()
+        return sharing_cores(x, lambda: one_pass(x, *args)) if all_built_in(self) else one_pass(x, *args)
 
     @overload
     def __getitem__(self, index: int) -> Layer: ...

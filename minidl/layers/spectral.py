@@ -119,6 +119,5 @@ def _matrices(spectra: Array) -> Array:
 def _product(left: Array, right: Array) -> Array:
     """Multiply two stacks of ``_matrices``, and undo ``_matrices`` on the result."""
     product = array_module(left).empty((left.shape[2], *left.shape[:2], right.shape[3]), left.dtype)
-    with sharing_cores(left):
-        matmul(left, right, product.transpose(1, 2, 0, 3))
+    sharing_cores(left, lambda: matmul(left, right, product.transpose(1, 2, 0, 3)))
     return batch_first(_to_parts(product))

@@ -1,10 +1,10 @@
 """The arrays that a layer owns, and how built-in layers make them and match their inputs to them."""
 
 import collections
-import contextlib
 import contextvars
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -49,14 +49,11 @@ def initial(shape: Shape, *, fan_in: int = 0, fill: float = 0) -> Array:
     return rng().uniform(-bound, bound, shape).astype(np.float32)
 
 
-@contextlib.contextmanager
-def rebuilding(shapes: Iterable[Shape]) -> Iterator[None]:
-    """For loading a file: new layers draw no random numbers, and can allocate only tensors of these shapes."""
-    token = _stored_shapes.set(collections.Counter(shapes))
-    try:
-        yield
-    finally:
-        _stored_shapes.reset(token)
+def rebuilding(shapes: Iterable[Shape], build: Callable[[], Any]) -> Any:
+    """Call ``build`` for a file: new layers draw no random numbers, and can allocate only tensors of these shapes."""
+    context = contextvars.copy_context()
+    context.run(_stored_shapes.set, collections.Counter(shapes))
+    return context.run(build)
 
 
 def operands(x: Array, weight: Buffer, *others: Buffer | None) -> list[Array]:

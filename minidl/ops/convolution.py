@@ -44,7 +44,8 @@ def forward(
     if x.nbytes <= piece_bytes(x):  # a large batch is put in order piece by piece instead
         x = array_module(x).ascontiguousarray(x)
     plan = cost.choose(shape, method, on_gpu(x))
-    with sharing_cores(x):
+
+    def convolve() -> tuple[Array, ConvCache]:
         fourier = FourierConv(x, weight, shape, plan, keep) if plan else None
         if pooling and _pools_well(shape, plan, pooling.size):
             y: Output = PooledOutput(shape.output_shape, x, bias, pooling, keep)
@@ -54,7 +55,9 @@ def forward(
             fourier.forward(y)
         else:
             columns.forward(x, weight, shape, y)
-    return batch_first(y.array), ConvCache(x, weight, shape, fourier, y)
+        return batch_first(y.array), ConvCache(x, weight, shape, fourier, y)
+
+    return sharing_cores(x, convolve)
 
 
 def _pools_well(shape: ConvShape, plan: Plan | None, pool: tuple[int, int]) -> bool:
@@ -68,10 +71,13 @@ def backward(dy: Array, cache: ConvCache, need_dx: bool) -> tuple[Array, Array, 
     """``(dx, dweight, dbias)``, by the method that ``forward`` took."""
     x, weight, shape, fourier, y = cache
     gradient = y.gradient(batch_last(dy))
-    with sharing_cores(x):
+
+    def differentiate() -> tuple[Array, Array, Array]:
         if fourier:
             dx, dweight = fourier.backward(gradient, need_dx)
         else:
             dx, dweight = columns.backward(gradient, x, weight, shape, need_dx)
         dbias = None if y.bias is None else channel_sums(gradient.array)
-    return batch_first(dx) if need_dx else None, dweight, dbias
+        return batch_first(dx) if need_dx else None, dweight, dbias
+
+    return sharing_cores(x, differentiate)

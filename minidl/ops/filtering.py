@@ -35,12 +35,15 @@ def forward(x: Array, weight: Array, bias: Array | None, grid: Grid) -> tuple[Ar
     step = rows.kernel + 5  # a strip's outputs
     strips, width = math.ceil(rows.outputs / step), math.ceil(cols.padded / (2 * BLOCK)) * 2 * BLOCK
     y = empty((*x.shape[:2], strips * step, width), x)  # a little too large, so that all strips and blocks are whole
-    with sharing_cores(x):
+
+    def filter_all() -> None:
         for sample, channel in np.ndindex(x.shape[:2]):
             _filter(x[sample, channel], weight[channel, 0], grid, y[sample, channel].reshape(strips, step, width))
-        y = y[:, :, : rows.outputs, : cols.outputs]
-        if bias is not None:
-            y += bias[:, None, None]
+
+    sharing_cores(x, filter_all)
+    y = y[:, :, : rows.outputs, : cols.outputs]
+    if bias is not None:
+        y += bias[:, None, None]
     return y, bool(np.isfinite(y[:, :, ::step]).all())  # a NaN spreads down its strip, so one row of each tells
 
 

@@ -1,12 +1,11 @@
 """Run the pieces of one operation on all cores, with the same result for any number of threads."""
 
-import contextlib
 import contextvars
 import functools
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +14,7 @@ from ..backend import Array, on_gpu
 from . import blas
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 MOST_THREADS = 8  # by default: each thread holds a piece of scratch memory, and all share the GIL
 _threads = contextvars.ContextVar("threads", default=0)  # how many `each` may use; 0 outside `sharing_cores`
@@ -43,8 +43,7 @@ def each(
     """
     threads = 1 if on_gpu(like) else _threads.get()
     if not threads:
-        with sharing_cores(like):
-            return each(like, work, items, collect, divisible=divisible)
+        return sharing_cores(like, lambda: each(like, work, items, collect, divisible=divisible))
     uneven = len(items) % threads and len(items) < 4 * threads
     if threads > 1 and len(items) > 1 and not (divisible and uneven):
         return _Job(work, items, collect, min(threads, len(items))).run()
@@ -54,19 +53,19 @@ def each(
             collect(item, result)
 
 
-@contextlib.contextmanager
-def sharing_cores(like: Array) -> Iterator[None]:
-    """The settings that ``each`` works under. Wrap any product that runs between two calls of ``each`` in it too."""
+def sharing_cores(like: Array, function: Callable[[], Result]) -> Result:
+    """Call ``function`` under the settings that ``each`` works under, as any product between two of its calls needs."""
     if _threads.get() or on_gpu(like):
-        yield
-        return
-    token = _threads.set(thread_count())
-    try:
-        with blas.one_thread(), np.errstate(all="ignore"):
-            np.setbufsize(2048)  # until errstate ends; NumPy copies runs shorter than its buffer before using them
-            yield
-    finally:
-        _threads.reset(token)
+        return function()
+
+    def call(blas_is_limited: bool) -> Result:
+        _threads.set(thread_count() if blas_is_limited else 1)  # our threads and BLAS's would fight for the cores
+        np.seterr(all="ignore")
+        np.setbufsize(2048)  # NumPy copies runs shorter than its buffer before using them
+        return function()
+
+    # The settings go with the copied context, even if a Ctrl-C ends the call.
+    return contextvars.copy_context().run(blas.on_one_thread, call)
 
 
 class _Job:

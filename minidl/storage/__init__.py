@@ -82,6 +82,5 @@ def _check_classes(net: Layer, count: int) -> None:
 def _rebuild(header: dict[str, Any], state: dict[str, Array]) -> Layer:
     if not header:
         raise ValueError(f"it holds weights but no architecture: {USE_INTO}")
-    with rebuilding(array.shape for array in state.values()):
-        net = build(header["net"])
+    net = rebuilding((array.shape for array in state.values()), lambda: build(header["net"]))
     return net.astype(np.float64) if any(array.dtype == np.float64 for array in state.values()) else net
