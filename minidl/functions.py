@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from . import auto
 from .backend import Array, array_module, device_of
 from .ops import convolution, filtering, loops
 from .ops.geometry import ConvShape, Size, Window
@@ -49,17 +50,12 @@ def conv2d(
         if exact and (spare := axis.padded - axis.reach(axis.outputs)):
             raise ValueError(f"stride {axis.stride} leaves {spare} of the {axis.padded} padded {name} over")
 
-    finite = True
     if method == "loops":
         y = loops.forward(x, weight, bias, shape)
-    elif method == "auto" and filtering.suits(x, shape):
-        y, finite = filtering.forward(x, weight, bias, shape.grid)
+    elif method == "auto" and filtering.suits(x, shape) and auto.is_tame(x):
+        y = filtering.forward(x, weight, bias, shape.grid)
     else:
-        y, cache = convolution.forward(x, weight, bias, shape, method, keep=False)
-        if method == "auto" and cache.fourier:
-            finite = cache.fourier.stayed_finite(batch_last(y))
-    if not finite:  # a transform spreads a NaN beyond its own windows
-        y, _ = convolution.forward(x, weight, bias, shape, "im2col", keep=False)
+        y, _ = convolution.forward(x, weight, bias, shape, method, keep=False, guarded=method == "auto")
     return y.transpose(0, 2, 3, 1) if layout == "NHWC" else y
 
 

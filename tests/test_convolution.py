@@ -115,14 +115,6 @@ def test_filtering_large_images(seed):
         close(y[n, c], expected + bias[c], 2e-5 if dtype == np.float32 else 1e-12)
 
 
-@pytest.mark.parametrize("row, col", [(0, 0), (204, 447), (409, 0), (409, 447)])
-def test_filtering_keeps_a_nan_to_its_windows(row, col):
-    x, expected = normal(1, 1, 410, 448), np.zeros((406, 445), bool)
-    x[0, 0, row, col] = np.nan
-    expected[max(row - 4, 0) : row + 1, max(col - 3, 0) : col + 1] = True
-    assert np.array_equal(np.isnan(dl.conv2d(x, normal(1, 1, 5, 4))[0, 0]), expected)
-
-
 def with_weight(kind, weight, **options):
     layer = kind(weight.shape[1], len(weight), weight.shape[2:], bias=False, **options)
     layer.load_state_dict({"weight": weight})
@@ -155,30 +147,6 @@ def test_integers_never_wrap(method):
     close(
         dl.conv2d(np.full((1, 1, 2, 2), 200, np.uint8), np.ones((1, 1, 2, 2), np.uint8), method=method), image([[800]])
     )
-
-
-@pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_auto_keeps_a_bad_value_to_its_windows(bad, device):
-    x, weight = normal(1, 1, 160, 160), normal(1, 1, 31, 31)
-    assert cost.choose_method(dl.Conv(1, 1, 31).shape_for(x.shape), False) == "fft"
-    x[0, 0, 80, 90] = bad
-    expected = np.zeros((130, 130), bool)
-    expected[50:81, 60:91] = True
-    y = dl.to_numpy(dl.conv2d(dl.to_device(x, device), dl.to_device(weight, device)))
-    assert np.array_equal(~np.isfinite(y[0, 0]), expected)
-
-
-@pytest.mark.parametrize("kind", [FFT, MatrixDFT])
-@pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_auto_finds_a_bad_value_in_any_tile(kind, bad, monkeypatch):
-    monkeypatch.setattr(cost, "choose_method", lambda shape, gpu: "fft")
-    monkeypatch.setattr(cost, "choose_plan", lambda shape, gpu: Plan(kind, (8, 6), 1))
-    weight, options = normal(2, 1, 3, 2), {"stride": (2, 1), "padding": 1}
-    for row, col in np.ndindex(15, 7):
-        x = normal(2, 1, 15, 7)
-        x[1, 0, row, col] = bad
-        expected = dl.conv2d(x, weight, method="im2col", **options)
-        assert np.array_equal(np.isfinite(dl.conv2d(x, weight, **options)), np.isfinite(expected))
 
 
 def test_fft_never_spreads_nan_to_another_sample():

@@ -48,6 +48,30 @@ def test_pooling_cases():
         dl.MaxPool(2, padding=2)
 
 
+def test_max_pool_loses_no_gradient_in_its_padding(device):
+    x = np.full((1, 1, 2, 2), -np.inf, np.float32)
+    close(both_passes(dl.MaxPool(2, padding=1), x, device=device)[1], np.ones_like(x))
+    random = np.random.default_rng(0)
+    for kernel, stride, padding in (3, 1, 1), (3, 2, 1), (4, 3, 2), (5, 1, 2), (2, 2, 0):
+        x = random.choice([-np.inf, 1, np.nan], (1, 1, 7, 8), p=[0.88, 0.06, 0.06]).astype(np.float32)
+        y, dx = both_passes(dl.MaxPool(kernel, stride=stride, padding=padding), x, device=device)
+        expected = np.zeros(x.shape[2:])
+        for corner in np.ndindex(y.shape[2:]):
+            at = tuple(slice(max(i * stride - padding, 0), i * stride - padding + kernel) for i in corner)
+            nans = np.flatnonzero(np.isnan(x[0, 0][at]))
+            expected[at].flat[nans[-1] if len(nans) else x[0, 0][at].argmax()] += 1  # as PyTorch does
+        close(dx[0, 0], expected)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 1e30])
+def test_batch_norm_tracks_nothing_from_a_bad_batch(bad, device):
+    layer, x = dl.BatchNorm(2), normal(5, 2)
+    x[3, 1] = bad
+    both_passes(layer, x, device=device)
+    close([dl.to_numpy(layer.running_mean.value), dl.to_numpy(layer.running_var.value)], [[0, 0], [1, 1]])
+
+
 def test_activations(device):
     x = np.array([[-1000, -2, 0, 3, 1000]], np.float32)
     close(both_passes(dl.ReLU(), x, device=device)[1], [[0, 0, 0, 1, 1]])

@@ -1,5 +1,6 @@
 """Three convolution layers that differ only in method, so their weights are interchangeable."""
 
+from .. import auto
 from ..backend import Array, on_gpu
 from ..ops import convolution, cost
 from ..ops.convolution import ConvCache
@@ -8,6 +9,7 @@ from ..ops.memory import batch_first
 from ..ops.outputs import Pooling
 from ..validation import require_images, whole
 from .base import Layer
+from .mode import is_training
 from .tensors import Parameter, Shape, initial, operands, upstream
 
 
@@ -58,7 +60,8 @@ class Conv(Layer):
     def _convolve(self, x: Array, keep: bool, pooling: Pooling | None = None) -> tuple[Array, ConvCache]:
         x, weight, bias = operands(x, self.weight, self.bias)
         require_images(x)
-        return convolution.forward(x, weight, bias, self.shape_for(x.shape), self.method, keep, pooling)
+        guarded = self.method == "auto" and not auto.must_not_wait(x, is_training())
+        return convolution.forward(x, weight, bias, self.shape_for(x.shape), self.method, keep, pooling, guarded)
 
     def _differentiate(self, dy: Array, cache: ConvCache, need_dx: bool) -> Array:
         dy = upstream(dy, batch_first(cache.output.array).shape, cache.x)
@@ -76,7 +79,10 @@ class FFTConv(Conv):
 
 
 class AutoConv(Conv):
-    """``Conv`` or ``FFTConv``, whichever the cost model expects to be quicker for the input's shape."""
+    """``Conv`` or ``FFTConv``, whichever the cost model expects to be quicker for the input's shape.
+
+    As with ``Conv``, a NaN or a huge value reaches only the windows that hold it.
+    """
 
     method = "auto"
 

@@ -48,8 +48,9 @@ class BatchNorm(Layer):
 
         in_runs(x, work, self.features, 2 * x.nbytes)
         if training:
-            self.running_mean.value += MOMENTUM * (mean - self.running_mean.value)
-            self.running_var.value += MOMENTUM * (variance * (count / (count - 1)) - self.running_var.value)
+            usable = xp.isfinite(variance).all()  # one batch with a NaN would spoil the running values for good
+            for running, value in (self.running_mean, mean), (self.running_var, variance * (count / (count - 1))):
+                running.value += MOMENTUM * xp.where(usable, value - running.value, 0)
         return _samples(y, x.shape), (rows, mean, 1 / xp.sqrt(variance + EPSILON), x.shape, training)
 
     def backward(self, dy: Array, cache: tuple[Array, Array, Array, Shape, bool]) -> Array:

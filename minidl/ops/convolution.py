@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from .. import auto
 from ..backend import Array, array_module, on_gpu
 from . import columns, cost
 from .fourier import FourierConv
@@ -21,6 +22,7 @@ class ConvCache(NamedTuple):
     shape: ConvShape
     fourier: FourierConv | None  # None if the method was im2col
     output: Output
+    guarded: bool  # against wild values
 
     @property
     def pooled(self) -> bool:
@@ -35,18 +37,23 @@ def forward(
     method: str,
     keep: bool,
     pooling: Pooling | None = None,
+    guarded: bool = False,
 ) -> tuple[Array, ConvCache]:
     """Convolve arrays of one float type, by ``"im2col"``, ``"fft"`` or ``"auto"``.
 
-    Given a ``pooling``, it does that as it goes, if that pays; ``cache.pooled`` tells.
+    Given a ``pooling``, it does that as it goes, if that pays; ``cache.pooled`` tells. A ``guarded`` call
+    transforms in a wider type, or not at all, if ``x`` holds a wild value.
     """
     x = batch_last(x)
     if x.nbytes <= piece_bytes(x):  # a large batch is put in order piece by piece instead
         x = array_module(x).ascontiguousarray(x)
     plan = cost.choose(shape, method, on_gpu(x))
+    dtype = auto.transform_type(x) if plan and guarded else x.dtype
+    if dtype is None:
+        plan = None
 
     def convolve() -> tuple[Array, ConvCache]:
-        fourier = FourierConv(x, weight, shape, plan, keep) if plan else None
+        fourier = FourierConv(x, weight.astype(dtype, copy=False), shape, plan, keep) if plan else None
         if pooling and _pools_well(shape, plan, pooling.size):
             y: Output = PooledOutput(shape.output_shape, x, bias, pooling, keep)
         else:
@@ -55,7 +62,7 @@ def forward(
             fourier.forward(y)
         else:
             columns.forward(x, weight, shape, y)
-        return batch_first(y.array), ConvCache(x, weight, shape, fourier, y)
+        return batch_first(y.array), ConvCache(x, weight, shape, fourier, y, guarded)
 
     return sharing_cores(x, convolve)
 
@@ -68,8 +75,10 @@ def _pools_well(shape: ConvShape, plan: Plan | None, pool: tuple[int, int]) -> b
 
 
 def backward(dy: Array, cache: ConvCache, need_dx: bool) -> tuple[Array, Array, Array]:
-    """``(dx, dweight, dbias)``, by the method that ``forward`` took."""
-    x, weight, shape, fourier, y = cache
+    """``(dx, dweight, dbias)``, by the method that ``forward`` took, unless ``dy`` is too wild for it."""
+    x, weight, shape, fourier, y, guarded = cache
+    if fourier and guarded and not auto.must_not_wait(dy, training=False) and auto.is_wild_gradient(dy):
+        fourier = None
     gradient = y.gradient(batch_last(dy))
 
     def differentiate() -> tuple[Array, Array, Array]:

@@ -29,8 +29,8 @@ def suits(x: Array, shape: ConvShape) -> bool:
     return plain and shape.channels == shape.filters == 1 and min(shape.grid.output_size) >= 400 and not on_gpu(x)
 
 
-def forward(x: Array, weight: Array, bias: Array | None, grid: Grid) -> tuple[Array, bool]:
-    """``y`` for ``x`` ``(N, C, H, W)``, and whether it stayed finite."""
+def forward(x: Array, weight: Array, bias: Array | None, grid: Grid) -> Array:
+    """``y`` for ``x`` ``(N, C, H, W)``."""
     rows, cols = grid
     step = rows.kernel + 5  # a strip's outputs
     strips, width = math.ceil(rows.outputs / step), math.ceil(cols.padded / (2 * BLOCK)) * 2 * BLOCK
@@ -44,7 +44,7 @@ def forward(x: Array, weight: Array, bias: Array | None, grid: Grid) -> tuple[Ar
     y = y[:, :, : rows.outputs, : cols.outputs]
     if bias is not None:
         y += bias[:, None, None]
-    return y, bool(np.isfinite(y[:, :, ::step]).all())  # a NaN spreads down its strip, so one row of each tells
+    return y
 
 
 def _filter(image: Array, kernel: Array, grid: Grid, out: Array) -> None:

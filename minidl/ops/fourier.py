@@ -26,22 +26,26 @@ KEPT_BYTES = 1 << 25  # the most spectra to hold for later tiles or for backward
 
 
 class FourierConv:
-    """The convolution of one batch ``x`` ``(C, H, W, N)``, and the spectra that its two passes share."""
+    """The convolution of one batch ``x`` ``(C, H, W, N)``, and the spectra that its two passes share.
+
+    Spectra have the float type of ``weight``, which may be wider than that of ``x``.
+    """
 
     def __init__(self, x: Array, weight: Array, shape: ConvShape, plan: Plan, keep: bool):
         self.x, self.weight_shape, self.shape, self.plan = x, weight.shape, shape, plan
-        self.tiles, self.bands = tiles(shape, plan), bands(shape, plan, piece_bytes(x) // x.itemsize)
+        self.dtype = weight.dtype
+        self.tiles, self.bands = tiles(shape, plan), bands(shape, plan, piece_bytes(x) // weight.itemsize)
         self.divisible = len(self.bands) > 1 and len(x) + len(weight) > 2  # can threads share one tile?
         self.scale = 1 / math.prod(plan.size)  # the transforms leave it out, so the kernel carries it
 
         # The filters are one image whose "samples" are the pairs of filter and channel: (1, kh, kw, F*C).
-        taps = empty((1, *weight.shape[2:], len(weight) * shape.channels), x)
+        taps = empty((1, *weight.shape[2:], len(weight) * shape.channels), weight)
         array_module(x).multiply(weight.reshape(-1, *weight.shape[2:]).transpose(1, 2, 0), self.scale, out=taps[0])
         rows, cols = (Points(size, axis.kernel, spacing=axis.dilation) for axis, size in zip(shape.grid, plan.size))
         self.kernel_transform = self._transform(rows, cols, conjugate=True)
         self.half_kernel = self.kernel_transform.down(taps)
 
-        spectra_that_fit = KEPT_BYTES // (plan.spectrum_reals * x.itemsize)
+        spectra_that_fit = KEPT_BYTES // (plan.spectrum_reals * weight.itemsize)
         self.keeps_inputs = keep and len(x) * plan.samples * len(self.tiles) <= spectra_that_fit
         self.half_inputs: dict[int, Array] = {}  # by tile
         self.kernels: dict[int, Array] = {}  # by a band's first row
@@ -62,13 +66,9 @@ class FourierConv:
         if len(self.bands) == 1:  # nothing to put together, so no need to copy into place
             half_y = one_band(self.bands[0])
         else:
-            half_y = outputs.empty_half(filters, half_x.shape[3], self.x)
+            half_y = outputs.empty_half(filters, half_x.shape[3], half_x)
             each(half_y, lambda band: one_band(band, half_y[:, band]), self.bands)
         _by_channel(half_y, lambda run: y.write((run, *tile.target), functools.partial(outputs.back_down, half_y[run])))
-
-    def stayed_finite(self, y: Array) -> bool:
-        """A transform spreads a NaN or an infinity over its whole tile, so one row of each tile tells."""
-        return bool(array_module(y).isfinite(y[:, :: self.shape.grid.rows.fit(self.plan.size[0])]).all())
 
     def backward(self, dy: Output, need_dx: bool) -> tuple[Array, Array]:
         """``(dx, dweight)``."""
@@ -94,7 +94,7 @@ class FourierConv:
         tile, x = self.tiles[index], self.x
         inputs, outputs = self._transforms(tile, dy)
         half_x = self._half_input(index, inputs)
-        half_dy = outputs.empty_half(len(dy.array), half_x.shape[3], x)
+        half_dy = outputs.empty_half(len(dy.array), half_x.shape[3], half_x)
         half_dx, half_dw = empty(half_x.shape, half_x), empty(self.half_kernel.shape, half_x)
 
         def one_band(band: slice) -> None:
@@ -114,7 +114,7 @@ class FourierConv:
         return dx, self.kernel_transform.back_down(half_dw)
 
     def _transform(self, rows: Points, cols: Points, conjugate: bool) -> Transform:
-        return self.plan.kind.of(rows, cols, conjugate, self.x.dtype, device_of(self.x))
+        return self.plan.kind.of(rows, cols, conjugate, self.dtype, device_of(self.x))
 
     def _transforms(self, tile: Tile, output: Output) -> tuple[Transform, Transform]:
         """Those of a tile's input and of its output."""
@@ -125,7 +125,7 @@ class FourierConv:
     def _half_input(self, index: int, inputs: Transform) -> Array:
         if index in self.half_inputs:
             return self.half_inputs[index]
-        pixels = self.x[:, *self.tiles[index].source]
+        pixels = self.x[:, *self.tiles[index].source].astype(self.dtype, copy=False)
         if len(pixels) == 1:  # nothing to share out, so no need to copy into place
             half = inputs.down(pixels)
         else:

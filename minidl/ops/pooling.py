@@ -3,7 +3,7 @@
 import math
 from typing import TypeAlias
 
-from ..backend import Array, array_module
+from ..backend import Array, array_module, on_gpu
 from .geometry import Axis, Grid
 from .memory import empty
 from .pieces import in_runs
@@ -48,6 +48,11 @@ def max_backward(dy: Array, wins: Wins, grid: Grid) -> Array:
     in_runs(dy, work, channels, dx.nbytes)
     if height < rows.padded:
         dx[:, height:] = 0
+    # Padding comes first in a window of nothing but -inf. That gradient belongs to the first real pixel.
+    if rows.before:
+        dx[:, rows.before] += dx[:, : rows.before].sum(axis=1)
+    if cols.before:
+        dx[:, :, cols.before] += dx[:, :, : cols.before].sum(axis=2)
     return dx[:, rows.before : rows.before + rows.size, cols.before : cols.before + cols.size]
 
 
@@ -66,6 +71,9 @@ def running_max(taps: list[Array], wins: Array, out: Array = None) -> Array:
         if len(wins):
             xp.greater(tap, best, out=wins[i])
         best = xp.maximum(best, tap, out=out)
+    if len(wins) and best.size and (on_gpu(best) or xp.isnan(best.max())):  # a NaN wins too, as in PyTorch
+        for won, tap in zip(wins, taps[1:]):
+            won |= xp.isnan(tap)
     if out is not None and len(taps) == 1:
         out[...] = best
     return best if out is None else out
