@@ -1,5 +1,6 @@
 """Optimizers and a learning-rate schedule. The updates are PyTorch's."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
@@ -148,10 +149,10 @@ def cosine_schedule(peak: float, *, steps: int, warmup: int = 0) -> Callable[[in
     peak = real("peak", peak)
     if whole("warmup", warmup, least=0) >= whole("steps", steps):
         raise ValueError(f"warmup must be less than steps ({steps}), got {warmup}")
+    return functools.partial(_cosine_rate, peak, steps, warmup)  # unlike an inner function, it can be pickled
 
-    def rate(step: int) -> float:
-        if step < warmup:
-            return peak * (step + 1) / warmup
-        return peak * (1 + math.cos(math.pi * min((step - warmup) / (steps - warmup), 1))) / 2
 
-    return rate
+def _cosine_rate(peak: float, steps: int, warmup: int, step: int) -> float:
+    if step < warmup:
+        return peak * (step + 1) / warmup
+    return peak * (1 + math.cos(math.pi * min((step - warmup) / (steps - warmup), 1))) / 2

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .backend import Array, to_numpy
+from .classes import matched, output_names
 from .data.dataset import Dataset
 from .layers.base import Layer
 from .layers.convolution import Conv
@@ -41,11 +42,11 @@ def curves(runs: Sequence[Record] | Mapping[str, Sequence[Record]], path: PathLi
 
 def confusion(net: Layer, dataset: Dataset, path: PathLike | None = None, *, mistakes: int = 24) -> Any:
     """How often each class is taken for each other, beside the images that the net gets most confidently wrong."""
-    dataset = labelled(dataset).numbered_as(net.classes)
+    dataset = matched(labelled(dataset), output_names(net))
     probabilities, labels = softmax(predict(net, dataset.x)), to_numpy(dataset.y)
     check_labels(labels, probabilities.shape)
     truth, guess = labels.astype(int) if labels.ndim == 1 else labels.argmax(axis=1), probabilities.argmax(axis=1)
-    count, given = probabilities.shape[1], dataset.classes or net.classes or []
+    count, given = probabilities.shape[1], dataset.classes or output_names(net)
     names = [_plain(given[i] if i < len(given) else str(i)) for i in range(count)]
     matrix = np.bincount(truth * count + guess, minlength=count**2).reshape(count, count)
     wrong = np.flatnonzero(truth != guess) if dataset.x.ndim == 4 else np.array([], int)

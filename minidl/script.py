@@ -1,6 +1,7 @@
 """Command-line manners for the examples."""
 
 import argparse
+import io
 import math
 import sys
 from collections.abc import Callable
@@ -8,6 +9,8 @@ from collections.abc import Callable
 
 def run(main: Callable[[], None]) -> None:
     """Call ``main``, and end with a message, not a traceback, on Ctrl-C or on bad input."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class or a file may have a name that the console cannot show
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         main()
     except KeyboardInterrupt:

@@ -9,7 +9,7 @@ import pytest
 from helpers import CONVS, close, normal, small_data, small_net
 
 import minidl as dl
-from minidl.training import loop
+from minidl.training import epochs
 
 
 def test_importing_minidl_imports_nothing_optional():
@@ -69,7 +69,7 @@ def test_two_gpus_in_one_program(fake_gpu):
 
 @pytest.mark.parametrize("make", [*(functools.partial(dl.models.mnist_cnn, c) for c in CONVS), dl.models.spectral_cnn])
 def test_a_training_step_neither_transfers_nor_waits(make, fake_gpu, mnist, monkeypatch):
-    monkeypatch.setattr(loop, "REPORT_SECONDS", np.inf)
+    monkeypatch.setattr(epochs, "REPORT_SECONDS", np.inf)
     net = dl.Sequential(dl.Dropout(0.1), make(), dl.BatchNorm(10)).to("cuda")
     warp, seen = dl.data.RandomAffine(shift=1), []
 
@@ -92,7 +92,7 @@ def test_a_data_set_too_large_for_the_gpu_goes_batch_by_batch(fake_gpu, monkeypa
         (record,) = dl.fit(net, dl.Adam(net.parameters()), small_data(), epochs=1, batch_size=4, progress=False)
         return record.loss, fake_gpu.counts["transfers"]
 
-    monkeypatch.setattr(loop, "REPORT_SECONDS", np.inf)
+    monkeypatch.setattr(epochs, "REPORT_SECONDS", np.inf)
     loss, transfers = run()
     monkeypatch.setattr(fake_gpu, "free_bytes", 1000)
     same_loss, more_transfers = run()

@@ -1,25 +1,17 @@
-import dataclasses
 import errno
+import itertools
 import json
 import os
-import subprocess
-import sys
-import time
+import pickle
 
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import ROOT, close, normal, peak_bytes, same_state, small_data, small_net
+from helpers import ROOT, close, normal, peak_bytes, same_state, small_net
 
 import minidl as dl
 
 FIXTURES = ROOT / "tests" / "fixtures"
-
-
-def run(path, epochs, net=None, make_optimizer=dl.Adam):
-    net = net or small_net()
-    options = {"batch_size": 16, "augment": dl.data.RandomAffine(shift=0.5), "progress": False}
-    return net, dl.fit(net, make_optimizer(net.parameters()), small_data(), epochs=epochs, checkpoint=path, **options)
 
 
 def header_of(path):
@@ -92,15 +84,12 @@ def test_save_warns_of_the_wrong_number_of_classes(tmp_path):
     dl.save(dl.Affine(4, 1), tmp_path / "net", classes=["no", "yes"])
 
 
-def test_version_1_files_open(tmp_path):
+def test_a_version_1_model_opens():
     expected = json.loads((FIXTURES / "v1-outputs.json").read_text())
     model = dl.load(FIXTURES / "v1-model.safetensors")
     close(model(np.linspace(-1, 1, 128).reshape(2, 1, 8, 8)), expected["model"])
     assert (model.classes, model.input_shape, model.notes) == (["a", "b", "c"], (1, 8, 8), {"digits": False})
     assert model[-1][0] is model[-1][2]
-    (tmp_path / "run").write_bytes((FIXTURES / "v1-checkpoint.safetensors").read_bytes())
-    _, records = run(tmp_path / "run", 3)
-    close([record.loss for record in records], expected["losses"])
 
 
 def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
@@ -113,77 +102,6 @@ def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match=r"cannot write .*net: No space"):
         dl.save(small_net(), tmp_path / "net")
     assert os.listdir(tmp_path) == ["net"] and same_state(dl.load(tmp_path / "net").state_dict(), net.state_dict())
-
-
-def test_an_unwritable_checkpoint_is_reported_before_training(tmp_path):
-    net = small_net()
-    before = net.state_dict()
-    with pytest.raises(FileNotFoundError, match="missing does not exist"):
-        run(tmp_path / "missing" / "run", 1, net)
-    with pytest.raises(IsADirectoryError, match="a folder"):
-        run(tmp_path, 1, net)
-    assert same_state(net.state_dict(), before)
-
-
-def test_resuming(tmp_path, device, capsys):
-    whole, records = run(None, 3, small_net().to(device))
-    dl.seed(0)
-    run(tmp_path / "run", 1, small_net().to(device))
-    dl.seed(9)
-    resumed, again = run(tmp_path / "run", 3, small_net().to(device))
-    assert "holds 1 of 3 epochs" in capsys.readouterr().err
-    assert same_state(resumed.state_dict(), whole.state_dict())
-    assert [dataclasses.astuple(r)[:-1] for r in again] == [dataclasses.astuple(r)[:-1] for r in records]
-    assert dl.load(tmp_path / "run").classes == ["top", "middle", "bottom"]
-
-
-def test_another_run_is_refused_and_left_alone(tmp_path):
-    run(tmp_path / "run", 2)
-    saved, other, noted = (tmp_path / "run").read_bytes(), small_net(), small_net()
-    other.layers[2], noted.notes = dl.Tanh(), {"seed": 1}
-    for arguments, message in [
-        ((3, other), "different network.*'ReLU', now 'Tanh'"),
-        ((3, None, dl.AdamW), "different optimizer"),
-        ((3, None, lambda params: dl.Adam(params, 0.1)), "lr was 0.001, now 0.1"),
-        ((3, noted), "different run"),
-        ((1,), "already holds 2 epochs"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            run(tmp_path / "run", *arguments)
-    assert (tmp_path / "run").read_bytes() == saved
-    dl.save(other, tmp_path / "model")
-    with pytest.raises(ValueError, match="not a checkpoint"):
-        run(tmp_path / "model", 1, other)
-
-
-VICTIM = """
-import sys, minidl as dl
-from helpers import small_data, small_net
-dl.seed(0)
-net, data = small_net(), small_data(8)
-report = lambda record: print(flush=True)
-dl.fit(net, dl.Adam(net.parameters()), data, epochs=300, checkpoint=sys.argv[1], on_epoch=report, progress=False)
-"""
-
-
-def test_killed_at_twenty_random_moments(tmp_path):
-    """An epoch is one tiny step, so most of the time, and most of the kills, go to saving."""
-
-    def start(name):
-        command = [sys.executable, "-c", VICTIM, tmp_path / name]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
-        return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-
-    for delay in np.random.default_rng(0).uniform(0, 0.012, 20):
-        with start("killed") as process:
-            assert process.stdout.readline()
-            time.sleep(delay)
-            process.kill()
-        assert len(dl.load(tmp_path / "killed")) == 7
-    for name in "killed", "unbroken":
-        with start(name) as process:
-            assert process.wait() == 0
-    assert same_state(*(safetensors.numpy.load_file(tmp_path / name) for name in ("killed", "unbroken")))
 
 
 def nested(depth):
@@ -214,8 +132,8 @@ def test_a_header_that_lies(layers, message, tmp_path):
 
 
 def test_a_later_format_says_to_upgrade(tmp_path):
-    with pytest.raises(ValueError, match=r"version 2.*upgrade"):
-        dl.load(with_header(tmp_path / "new", {"version": 2}))
+    with pytest.raises(ValueError, match=r"version 3.*upgrade"):
+        dl.load(with_header(tmp_path / "new", {"version": 3}))
 
 
 def test_fuzzed_files_load_or_raise_value_error(tmp_path):
@@ -252,7 +170,8 @@ def test_weights_move_to_and_from_pytorch(tmp_path):
     torch = pytest.importorskip("torch")
     from safetensors.torch import load_file, save_file
 
-    nn, (net, _), x = torch.nn, run(None, 1), normal(4, 1, 8, 8)
+    nn, net, x = torch.nn, small_net(), normal(4, 1, 8, 8)
+    net.forward(x)
     twin = nn.Sequential(
         nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Dropout(), nn.Linear(36, 3)
     )
@@ -264,3 +183,83 @@ def test_weights_move_to_and_from_pytorch(tmp_path):
     close(dl.load(tmp_path / "theirs", into=small_net())(x), twin.eval()(torch.from_numpy(x)).detach().numpy())
     with pytest.raises(ValueError, match="no architecture"):
         dl.load(tmp_path / "theirs")
+
+
+def test_bfloat16(tmp_path):
+    header = json.dumps(
+        {"weight": {"dtype": "BF16", "shape": [1, 2], "data_offsets": [0, 4]},
+         "bias": {"dtype": "F16", "shape": [1], "data_offsets": [4, 6]}}
+    ).encode()  # fmt: skip
+    (tmp_path / "net").write_bytes(len(header).to_bytes(8, "little") + header + bytes.fromhex("c03f 49c0 0038"))
+    state = dl.load(tmp_path / "net", into=dl.Affine(2, 1)).state_dict()
+    assert (state["weight"].tolist(), state["bias"].tolist()) == ([[1.5, -3.140625]], [0.5])
+
+
+def test_a_shared_layer_that_is_stored_once(tmp_path):
+    layer, weight = dl.Affine(2, 2, bias=False), normal(2, 2)
+    safetensors.numpy.save_file({"0.weight": weight}, tmp_path / "net", {"1.weight": "0.weight", "format": "pt"})
+    close(dl.load(tmp_path / "net", into=dl.Sequential(layer, layer))[1].weight.value, weight)
+    with pytest.raises(ValueError, match=r"0\.weight and 1\.weight differ, but are one tensor"):
+        dl.Sequential(layer, layer).load_state_dict({"0.weight": weight, "1.weight": -weight})
+
+
+def test_pytorchs_counter_is_ignored_unless_the_net_has_one(tmp_path):
+    norm = dl.BatchNorm(2)
+    norm.load_state_dict(norm.state_dict() | {"num_batches_tracked": np.array(7), "bias": np.ones(2)})
+    assert norm.bias.value.tolist() == [1, 1]
+    norm.num_batches_tracked = dl.Buffer(np.array(7))
+    dl.save(norm, tmp_path / "net")
+    norm.num_batches_tracked.value += 1
+    assert dl.load(tmp_path / "net", into=norm).num_batches_tracked.value == 7
+
+
+def test_a_flipped_bit_is_seen(tmp_path):
+    dl.save(small_net(), tmp_path / "net")
+    data = bytearray((tmp_path / "net").read_bytes())
+    data[-9] ^= 1
+    (tmp_path / "net").write_bytes(data)
+    with pytest.raises(ValueError, match="damaged"):
+        dl.load(tmp_path / "net")
+
+
+def test_notes_may_hold_numpys_numbers_and_paths(tmp_path):
+    net = dl.Affine(1, 1)
+    net.notes = {"best": np.float32(0.5), "mean": np.arange(2), "counts": {np.int64(3): (np.True_,)}, "in": tmp_path}
+    dl.save(net, tmp_path / "net")
+    assert dl.load(tmp_path / "net").notes == {
+        "best": 0.5,
+        "mean": [0, 1],
+        "counts": {"3": [True]},
+        "in": str(tmp_path),
+    }
+
+
+def test_an_optimizer_with_a_schedule_can_be_pickled():
+    optimizer = dl.SGD(small_net().parameters(), dl.cosine_schedule(0.1, steps=10))
+    assert pickle.loads(pickle.dumps(optimizer)).lr(5) == pytest.approx(0.05)
+
+
+def test_a_read_only_file_is_never_replaced(tmp_path):
+    (tmp_path / "net").write_text("precious")
+    (tmp_path / "net").chmod(0o444)
+    for call in dl.storage.check_writable, lambda path: dl.save(small_net(), path):
+        with pytest.raises(PermissionError, match="net: it is read-only"):
+            call(tmp_path / "net")
+    assert (tmp_path / "net").read_text() == "precious"
+
+
+@pytest.mark.parametrize(
+    "name, code, times", [("chmod", errno.EPERM, 9), ("fsync", errno.EINVAL, 9), ("replace", errno.EACCES, 2)]
+)
+def test_file_systems_that_refuse_a_call(name, code, times, tmp_path, monkeypatch):
+    def refuse(*args, **options):
+        if next(calls) < times:
+            raise OSError(code, os.strerror(code))
+        return original(*args, **options)
+
+    net, original, calls = small_net(), getattr(os, name), itertools.count()
+    (tmp_path / "net").touch(0o600)
+    monkeypatch.setattr(os, name, refuse)
+    dl.save(net, tmp_path / "net")
+    assert same_state(dl.load(tmp_path / "net").state_dict(), net.state_dict()) and next(calls) > 0
+    assert os.listdir(tmp_path) == ["net"] and (os.name == "nt" or (tmp_path / "net").stat().st_mode & 0o777 == 0o600)

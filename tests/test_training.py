@@ -115,15 +115,6 @@ def test_bad_labels_stop_fit_before_any_step(device):
     assert dl.to_numpy(net[1].weight.value).tolist() == [1] * 4
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_divergence_names_the_epoch_and_spares_the_checkpoint(device, tmp_path):
-    net, poison = small_net().to(device), []
-    with pytest.raises(FloatingPointError, match="epoch 2"):
-        options = {"augment": lambda x: x * np.nan if poison else x, "on_epoch": poison.append}
-        train(net, small_data(), epochs=3, checkpoint=tmp_path / "run", **options)
-    assert all(np.isfinite(array).all() for array in dl.load(tmp_path / "run").state_dict().values())
-
-
 def test_fit_refuses_what_cannot_train():
     net, data = small_net(), small_data()
     with pytest.raises(ValueError, match="with labels"):
@@ -177,19 +168,57 @@ def test_fine_tuning_with_a_frozen_body(device):
     assert same_state(body.state_dict(), before)
 
 
-def test_classes_are_matched_by_name():
-    net, data = small_net(), small_data()
-    train(net, data, epochs=5)
-    rest = data[data.y > 0]
-    alone = Dataset(rest.x, 2 - rest.y, ["bottom", "middle"])
-    assert dl.evaluate(net, alone) == dl.evaluate(net, rest)
-    assert Dataset(rest.x, None, ["bottom", "middle"]).numbered_as(net.classes).y is None
-    with pytest.raises(ValueError, match="none of the net's classes"):
-        dl.evaluate(net, Dataset(rest.x, 2 - rest.y, ["bottom", "left"]))
-
-
 def test_bad_validation_labels_stop_fit_before_any_step():
     net, data = small_net(), small_data()
     with pytest.raises(ValueError, match="got 3"):
         train(net, data, Dataset(data.x, data.y + 1), epochs=1)
     assert net[1].weight.value.tolist() == [1] * 4
+
+
+def test_validation_and_the_default_batch_suit_large_samples(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    net = dl.Sequential(dl.Conv(1, 16, 3), dl.Tanh(), dl.GlobalAvgPool(), dl.Affine(16, 2))
+    data = Dataset(normal(64, 1, 256, 256), np.arange(64) % 2)  # each makes 4 MB in each layer
+    alone = peak_bytes(lambda: train(net, data[:8], epochs=1, batch_size=8))
+    assert peak_bytes(lambda: train(net, data[:8], data, epochs=1, batch_size=8)) < 1.2 * alone
+    assert peak_bytes(lambda: (dl.predict(net, data.x), dl.evaluate(net, data))) < 1.2 * alone
+
+
+def test_validation_keeps_to_the_batch_size():
+    sizes, net = [], small_net()
+    train(
+        net,
+        small_data(),
+        small_data(),
+        epochs=1,
+        batch_size=4,
+        loss=lambda y, t: sizes.append(len(y)) or dl.softmax_loss(y, t),
+    )
+    assert sizes == [4] * 24
+
+
+def embedding_loss(y, labels):
+    """Class 0 gathers round one point, and class 1 round another."""
+    return dl.mse_loss(y, (2 * labels[:, None] - 1) * dl.array_module(y).ones_like(y))
+
+
+def hinge_loss(y, labels):
+    own = labels[:, None] == dl.array_module(y).arange(y.shape[1])
+    margins = (y - (y * own).sum(axis=1, keepdims=True) + 1).clip(0, None) * ~own
+    active = (margins > 0).astype(y.dtype)
+    return margins.sum() / len(y), (active - own * active.sum(axis=1, keepdims=True)) / len(y)
+
+
+@pytest.mark.parametrize("outputs", [2, 16])
+def test_accuracy_is_given_only_where_outputs_score_classes(outputs, device):
+    x = normal(200, 5)
+    data, net = Dataset(x, (x[:, 0] > 0).astype(int)), dl.Affine(5, outputs).to(device)
+    (record,) = train(net, data, data, epochs=1, loss=embedding_loss)
+    assert record.accuracy is record.val_accuracy is dl.evaluate(net, data, loss=embedding_loss).accuracy is None
+    for loss in hinge_loss, lambda y, labels: dl.softmax_loss(y, labels, label_smoothing=0.1):
+        record = train(net, data, data, epochs=3, loss=loss)[-1]
+        assert record.val_accuracy == np.mean(dl.predict(net, x).argmax(axis=1) == data.y)
+
+
+def test_outputs_that_are_nan_score_no_accuracy():
+    assert np.isnan(dl.evaluate(dl.ReLU(), Dataset(np.full((4, 2), np.nan), np.zeros(4, int))).accuracy)

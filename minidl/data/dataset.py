@@ -1,5 +1,6 @@
 """Samples held in memory."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -54,19 +55,24 @@ class Dataset:
     def numbered_as(self, classes: Sequence[str] | None) -> "Dataset":
         """With labels renumbered by name to follow ``classes``: a test set that is read alone may lack a class."""
         names, wanted = self.classes or [], [] if classes is None else [str(name) for name in classes]
-        if self.y is None or self.y.ndim != 1:
-            return self
-        if set(names).isdisjoint(wanted) or names == wanted[: len(names)]:  # nothing to go by, or nothing to change
+        moves = np.array(places(names, wanted), int)
+        if self.y is None or names == wanted or not (moves >= 0).any():  # nothing to change, or nothing to go by
             return self
         labels = to_numpy(self.y)
-        numbers = np.full(len(labels), -1)
-        for number, name in enumerate(names):
-            numbers[labels == number] = wanted.index(name) if name in wanted else -1
-        if (numbers < 0).any():
-            raise ValueError(
-                f"sample {numbers.argmin()} is of none of the net's classes, {wanted}; the data has {names}"
-            )
-        return Dataset(self.x, numbers, wanted)
+        if labels.shape[1:2] == (len(names),) and (labels.ndim == 2 or labels.dtype.kind == "f"):  # a column a class
+            y = np.zeros((len(labels), len(wanted), *labels.shape[2:]), labels.dtype)
+            y[:, moves[moves >= 0]] = labels[:, moves >= 0]
+            lost = labels[:, moves < 0] != 0
+        elif (labels == np.floor(labels * 1.0)).all():  # class numbers; one outside both lists marks "no class"
+            named = (labels >= 0) & (labels < len(names))
+            y = np.where(named, moves[np.where(named, labels, 0).astype(int)], labels)
+            lost = np.where(named, y < 0, (y >= 0) & (y < len(wanted)))
+        else:
+            return self
+        if lost.any():
+            sample = np.argwhere(lost)[0, 0]
+            raise ValueError(f"sample {sample} is of none of the net's classes, {wanted}; the data has {names}")
+        return Dataset(self.x, y, wanted)
 
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[tuple[Array, Array]]:
         """``(x, y)`` for ``size`` samples at a time. The last batch may be shorter."""
@@ -85,3 +91,12 @@ class Dataset:
             raise ValueError(f"validation={validation} of {len(self)} samples leaves one part empty")
         order = np.random.default_rng(seed).permutation(len(self))
         return self[order[held_out:]], self[order[:held_out]]
+
+
+def places(names: Sequence[str], classes: Sequence[str]) -> list[int]:
+    """Where each name stands in ``classes``, or -1. "Cat" is "cat", unless one of the lists has both."""
+    spellings = [[unicodedata.normalize("NFC", name) for name in listed] for listed in (names, classes)]
+    if all(len(set(listed)) == len({name.casefold() for name in listed}) for listed in spellings):
+        spellings = [[name.casefold() for name in listed] for listed in spellings]
+    numbers = {name: number for number, name in enumerate(spellings[1])}
+    return [numbers.get(name, -1) for name in spellings[0]]

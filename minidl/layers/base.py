@@ -13,6 +13,8 @@ from .mode import eval_mode
 from .tensors import Buffer, Parameter, Shape
 from .tracing import duplicate, tracing
 
+PYTORCH_COUNTER = "num_batches_tracked"  # its BatchNorm saves one, and ours has no use for it
+
 
 class Layer:
     """Subclass it and write ``forward`` and ``backward``. Parameters and child layers are found in its attributes."""
@@ -77,7 +79,13 @@ class Layer:
     def load_state_dict(self, state: Mapping[str, Array]) -> None:
         """Copy in exactly the names and shapes that ``state_dict`` gives, or change nothing."""
         tensors = self.tensors()
+        state = {name: a for name, a in state.items() if name in tensors or not name.endswith(PYTORCH_COUNTER)}
         values = matching_state(state, {name: tensor.value for name, tensor in tensors.items()})
+        first: dict[Buffer, str] = {}
+        for name, tensor in tensors.items():
+            twin = first.setdefault(tensor, name)
+            if twin != name and to_numpy(values[twin]).tobytes() != to_numpy(values[name]).tobytes():
+                raise ValueError(f"the state does not fit: {twin} and {name} differ, but are one tensor in this net")
         for name, tensor in tensors.items():
             tensor.value = values[name]
 

@@ -28,6 +28,8 @@ class Buffer:
 class Parameter(Buffer):
     """A ``value`` that is trained, and the ``grad`` that ``backward`` adds into."""
 
+    classes: list[str] | None = None  # on a net's last one: what ``fit`` trained its outputs to stand for
+
     def __init__(self, value: Array):
         super().__init__(floating(value, "value"))
         self.grad = array_module(self.value).zeros_like(self.value)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..backend import Array
+from ..classes import name_outputs, output_names
 from ..layers.affine import Affine
 from ..layers.base import Layer
 from ..layers.containers import Sequential
@@ -46,17 +47,18 @@ def load(path: PathLike, *, into: Layer | None = None) -> Layer:
     for name, fact in facts.items():
         if fact is not None:
             setattr(net, name, fact)
+    name_outputs(net, facts["classes"])
     return net
 
 
 def model_header(net: Layer, classes: Any, input_shape: Any) -> dict[str, Any]:
-    classes = net.classes if classes is None else classes
+    classes = (output_names(net) or None) if classes is None else classes
     return {"net": describe(net), **_facts(classes, net.input_shape if input_shape is None else input_shape, net.notes)}
 
 
 def model_state(tensors: dict[str, Array]) -> dict[str, Array]:
-    """Without a checkpoint's optimizer, and without the counter that PyTorch's BatchNorm keeps."""
-    return {k: v for k, v in tensors.items() if not k.startswith(OPTIMIZER) and not k.endswith("num_batches_tracked")}
+    """Without a checkpoint's optimizer."""
+    return {name: array for name, array in tensors.items() if not name.startswith(OPTIMIZER)}
 
 
 def _facts(classes: Any, input_shape: Any, notes: Any) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """Run a net over many samples, a batch at a time."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..backend import Array, device_of, move, to_numpy
+from ..classes import matched, output_names
 from ..data.dataset import Dataset
 from ..layers.base import Layer, placement
 from ..layers.containers import all_built_in
@@ -14,10 +16,11 @@ from ..ops.threads import each
 from ..validation import whole
 from .metrics import Loss, Meter, Score, labelled
 
-BATCH_SIZE = 256
+MOST_SAMPLES = 256  # in a batch, by default
+MOST_VALUES = {"cpu": 1 << 18, "cuda": 1 << 22}  # of input or target: what the layers make of them is far larger
 
 
-def predict(net: Layer, x: Array, *, batch_size: int = BATCH_SIZE) -> Array:
+def predict(net: Layer, x: Array, *, batch_size: int | None = None) -> Array:
     """The net's outputs for all of ``x``, as a host array."""
     x = x.x if isinstance(x, Dataset) else Dataset(x).x
     outputs = None
@@ -28,20 +31,31 @@ def predict(net: Layer, x: Array, *, batch_size: int = BATCH_SIZE) -> Array:
             outputs = np.empty((len(x), *y.shape[1:]), y.dtype)
         outputs[cut] = to_numpy(y)
 
-    _in_batches(net, x, batch_size, collect)
+    _in_batches(net, x, default_batch_size(net, x) if batch_size is None else batch_size, collect)
     return outputs
 
 
-def evaluate(net: Layer, dataset: Dataset, *, loss: Loss = softmax_loss, batch_size: int = BATCH_SIZE) -> Score:
+def evaluate(net: Layer, dataset: Dataset, *, loss: Loss = softmax_loss, batch_size: int | None = None) -> Score:
     """The ``.loss`` and ``.accuracy`` of a net in eval mode, with each sample counting once."""
-    dataset = labelled(dataset).numbered_as(net.classes)
-    meter = Meter(loss, dataset)
+    dataset = matched(labelled(dataset), output_names(net))
+    size = default_batch_size(net, dataset.x, dataset.y) if batch_size is None else batch_size
+    return measure(net, dataset, Meter(loss, dataset), size)
+
+
+def measure(net: Layer, dataset: Dataset, meter: Meter, batch_size: int) -> Score:
+    meter.reset()
 
     def collect(cut: slice, y: Array) -> None:
         meter.add(y, move(dataset.y[cut], device_of(y)))
 
     _in_batches(net, dataset.x, batch_size, collect, thread_safe=meter.built_in)
     return meter.score()
+
+
+def default_batch_size(net: Layer, x: Array, y: Array = None) -> int:
+    values = max(math.prod(array.shape[1:]) for array in (x, y) if array is not None)
+    room = MOST_VALUES[placement(net, x)[0].partition(":")[0]]
+    return min(max(room // max(values, 1), 1), MOST_SAMPLES)
 
 
 def _in_batches(

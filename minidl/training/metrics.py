@@ -1,6 +1,7 @@
 """Loss and accuracy, added up where the arrays are."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -15,7 +16,7 @@ Loss: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
 
 
 class Score(NamedTuple):
-    """Means over samples. ``accuracy`` is ``None`` for regression."""
+    """Means over samples. ``accuracy`` is ``None`` unless the outputs score classes."""
 
     loss: float
     accuracy: float | None
@@ -51,6 +52,8 @@ class Meter:
         self.must_check_labels = function is softmax_loss
         self.loss: Loss = functools.partial(cross_entropy, **options) if self.must_check_labels else loss
         self.classifying = function is not mse_loss and _are_classes(self.labels)
+        self.mistakes: Any = 0  # under a user's loss
+        self.corrected: Any = 0  # those of them for which it raises the label's output most, and not every output
         self.reset()
 
     def reset(self) -> None:
@@ -70,14 +73,25 @@ class Meter:
         loss, gradient = self.loss(output, target)
         self.samples += len(output)
         self.total_loss += array_module(output).asarray(loss).astype(np.float64) * len(output)
-        if self.classifying and output.ndim == 2 and output.shape[1] > 1:
-            correct = (output.argmax(axis=1) == (target if target.ndim == 1 else target.argmax(axis=1))).sum()
-            self.correct = correct if self.correct is None else self.correct + correct
+        if self.classifying and output.ndim == 2 and output.shape[1] > 1 and target.shape[1:] in ((), output.shape[1:]):
+            self._count(output, target if target.ndim == 1 else target.argmax(axis=1), gradient)
         return gradient
 
+    def _count(self, output: Array, labels: Array, gradient: Array) -> None:
+        right = output.argmax(axis=1) == labels
+        self.correct = right.sum() if self.correct is None else self.correct + right.sum()
+        if not self.built_in and getattr(gradient, "shape", None) == output.shape:
+            pulled = ~right & (gradient != 0).any(axis=1)
+            self.mistakes += pulled.sum()
+            favoured = (gradient.argmin(axis=1) == labels) & (gradient.min(axis=1) < 0) & (gradient.max(axis=1) >= 0)
+            self.corrected += (pulled & favoured).sum()
+
     def score(self) -> Score:
-        accuracy = None if self.correct is None else int(self.correct) / self.samples
-        return Score(float(self.total_loss) / self.samples, accuracy)
+        """A user's loss may take labels without wanting the label's output to be the largest, as for an embedding."""
+        loss = float(self.total_loss) / self.samples
+        if self.correct is None or int(self.corrected) < 0.75 * int(self.mistakes):
+            return Score(loss, None)
+        return Score(loss, math.nan if math.isnan(loss) else int(self.correct) / self.samples)
 
 
 def labelled(dataset: Dataset) -> Dataset:

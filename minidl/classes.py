@@ -1,0 +1,60 @@
+"""Which class each of a net's outputs stands for. Labels are matched to outputs by name, never by number alone."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from .backend import move, to_numpy
+from .data.dataset import Dataset, places
+from .layers.base import Layer, placement
+from .layers.tensors import Parameter
+
+
+def name_outputs(net: Layer, classes: Sequence[str] | None) -> None:
+    """The names are also kept with the net's last weights, so they follow its head into another ``Sequential``."""
+    if classes is not None:
+        net.classes = list(classes)
+        if head := _head(net):
+            head.classes = list(classes)
+
+
+def output_names(net: Layer) -> list[str]:
+    names = net.classes
+    if names is None and "classes" not in vars(net) and (head := _head(net)):
+        names = head.classes
+    return [str(name) for name in names] if isinstance(names, Iterable) else []
+
+
+def matched(dataset: Dataset, classes: Sequence[str] | None) -> Dataset:
+    """``dataset.numbered_as(classes)``, for scoring. Wholly other names must at least pair off with ``classes``."""
+    names = dataset.classes or []
+    named = names != [str(number) for number in range(len(names))]
+    if named and classes and len(names) != len(classes) and max(places(names, classes)) < 0:
+        raise ValueError(f"the data has none of the net's classes, {classes}, but {names}")
+    return dataset.numbered_as(classes)
+
+
+def names_to_train(net: Layer, train: Dataset) -> list[str] | None:
+    """The outputs' names once ``net`` has been trained on ``train``. A class that it has learnt keeps its output."""
+    known, names = output_names(net), train.classes
+    if not known or not names or names[: len(known)] == known:
+        return names or known or None
+    present = set(np.unique(to_numpy(train.y)).tolist()) if train.y.ndim == 1 else range(len(names))
+    new = [names[i] for i, place in enumerate(places(names, known)) if place < 0 and i in present]
+    if len(new) == len(present):  # another task altogether
+        return names
+    device, dtype = placement(net, train.x)
+    outputs = max((*net(move(train.x[:1], device).astype(dtype)).shape, 1)[1], 2)  # one output can score two classes
+    head = _head(net)
+    if not (head and head.classes):  # a new head, or names that were set by hand
+        return known if not new and len(known) <= outputs else names
+    if new and len(known) + len(new) > outputs:
+        raise ValueError(
+            f"the net's outputs stand for {known}, and none is left for {new}: give it a new last layer, "
+            "or set net.classes = None to let the data's classes take its outputs over"
+        )
+    return known + new
+
+
+def _head(net: Layer) -> Parameter | None:
+    return next((tensor for tensor in reversed(net.tensors().values()) if isinstance(tensor, Parameter)), None)

@@ -1,0 +1,51 @@
+"""Augment a batch so that a target that is a picture moves with its input."""
+
+import contextvars
+import functools
+import math
+from collections.abc import Callable
+
+from ..backend import Array, array_module
+from ..data.augment import Motion, motions
+from ..data.dataset import Dataset
+
+
+class Augmenter:
+    """Calls ``augment(x)``, then repeats on the target whatever any ``RandomAffine`` did during that call."""
+
+    def __init__(self, augment: Callable[[Array], Array], train: Dataset):
+        self.augment, self.train = augment, train
+        flattened = train.x.ndim == 4 and train.y.shape[1:] == (math.prod(train.x.shape[1:]),)
+        self.target_shape = train.x.shape[1:] if flattened else train.y.shape[1:]
+
+    def __call__(self, x: Array, y: Array) -> tuple[Array, Array]:
+        made: list[Motion] = []
+        context = contextvars.copy_context()
+        context.run(motions.set, made)
+        x = context.run(self.augment, x)
+        for motion in made if len(self.target_shape) > 1 else ():
+            self._require_picture(motion, len(y))
+            pictures = y.reshape(len(y), -1, *self.target_shape[-2:])
+            y = motion.apply(pictures, nearest=self._holds_classes).reshape(y.shape)
+        return x, y
+
+    def _require_picture(self, motion: Motion, samples: int) -> None:
+        (height, width), (rows, cols) = motion.size, self.target_shape[-2:]
+        in_scale = rows * width == cols * height and max(rows, height) % min(rows, height) == 0 and min(rows, cols) > 2
+        if samples != len(motion.angle) or not (in_scale or (rows, cols) == motion.size):
+            raise ValueError(
+                f"RandomAffine moved {len(motion.angle)} images of {height}x{width}, but cannot move {samples} targets "
+                f"of shape {self.target_shape} alike: make them pictures of the same view, at a whole multiple or "
+                "fraction of that size; or, if they must stay where they are, pass RandomAffine(move_targets=False)"
+            )
+
+    @functools.cached_property
+    def _holds_classes(self) -> bool:
+        """Class numbers must not be blended, even if they are stored as floats."""
+        x, y, xp = self.train.x, self.train.y, array_module(self.train.y)
+        if y.dtype.kind != "f":
+            return True
+        if y.size == x.size and bool((y[:64].reshape(x[:64].shape) == x[:64]).all()):
+            return False
+        whole = all(bool((part == xp.floor(part)).all()) for part in (y[i : i + 256] for i in range(0, len(y), 256)))
+        return whole and (y.ndim == 3 or float(y.max()) > 1)

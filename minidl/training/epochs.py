@@ -1,0 +1,100 @@
+"""One epoch: forward, loss, backward and step for each batch, then validation."""
+
+import contextvars
+import time
+from collections.abc import Callable
+
+from tqdm import tqdm
+
+from .. import auto
+from ..backend import Array, device_of, has_room, move
+from ..classes import matched, name_outputs, names_to_train
+from ..data.dataset import Dataset
+from ..layers.base import Layer, checked_forward, placement
+from ..optim import Optimizer
+from .augmenting import Augmenter
+from .guard import Guard
+from .inference import default_batch_size, measure
+from .metrics import Loss, Meter, Record
+
+REPORT_SECONDS = 0.25  # between readings of the loss, each of which makes a GPU wait
+
+
+class Trainer:
+    """The epochs of one call of ``fit``."""
+
+    def __init__(
+        self,
+        net: Layer,
+        optimizer: Optimizer,
+        train: Dataset,
+        validation: Dataset | None,
+        batch_size: int,
+        loss: Loss,
+        augment: Callable[[Array], Array] | None,
+    ):
+        self.net, self.optimizer, self.batch_size = net, optimizer, batch_size
+        self.device, self.dtype = placement(net, train.x)
+        self.classes = names_to_train(net, train)
+        train = train.numbered_as(self.classes)
+        self.meter, self.train = Meter(loss, train), _near(train, self.device)
+        self.augment = Augmenter(augment, train) if augment else None
+        self.held_out = None
+        if validation is not None:
+            validation = matched(validation, self.classes)
+            self.held_out = _near(validation, self.device), Meter(loss, validation)
+        optimizer.zero_grad()
+
+    def epoch(self, epoch: int, epochs: int, progress: bool) -> Record:
+        started, guard = time.perf_counter(), Guard(self.net, self.optimizer, epoch)
+        self.meter.reset()
+        try:
+            contextvars.copy_context().run(self._steps, guard, f"epoch {epoch}/{epochs}", progress)
+        except BaseException:
+            guard.undo()
+            raise
+        val_loss = val_accuracy = None
+        if self.held_out:
+            validation, meter = self.held_out
+            size = min(self.batch_size, default_batch_size(self.net, validation.x, validation.y))
+            val_loss, val_accuracy = measure(self.net, validation, meter, size)
+            guard.require_finite("validation loss", val_loss)
+        return Record(epoch, *self.meter.score(), val_loss, val_accuracy, time.perf_counter() - started)
+
+    def _steps(self, guard: Guard, title: str, progress: bool) -> None:
+        auto.in_fit_step.set(True)
+        cuts, reported = _cuts(len(self.train), self.batch_size), time.perf_counter()
+        with tqdm(self.train.shuffled(cuts), title, len(cuts), leave=False, disable=not progress) as bar:
+            for i, (x, y) in enumerate(bar):
+                self._add_gradients(move(x, self.device).astype(self.dtype, copy=False), move(y, self.device))
+                guard.step(self.meter.total_loss)
+                if i == 0:  # only now, so that a call that is refused renames nothing
+                    name_outputs(self.net, self.classes)
+                if time.perf_counter() - reported > REPORT_SECONDS:
+                    guard.check(self.meter.total_loss)
+                    bar.set_postfix_str(str(self.meter.score()), refresh=False)
+                    reported = time.perf_counter()
+        guard.check(self.meter.total_loss)
+
+    def _add_gradients(self, x: Array, y: Array) -> None:
+        if self.augment:
+            x, y = self.augment(x, y)
+        output, cache = checked_forward(self.net, x)
+        if self.held_out:  # to refuse bad labels now, and not after an epoch
+            self.held_out[1].check(output)
+        self.net.backward_params(self.meter.add(output, y), cache)
+
+
+def _near(dataset: Dataset, device: str) -> Dataset:
+    """The data set on ``device`` if it fits there; otherwise its batches go one at a time."""
+    if device_of(dataset.x) != device and has_room(device, dataset.x.nbytes + dataset.y.nbytes):
+        return dataset.to(device)
+    return dataset
+
+
+def _cuts(samples: int, size: int) -> list[slice]:
+    """A last batch of one joins the batch before, since BatchNorm cannot train on one sample."""
+    starts = list(range(0, samples, size))
+    if samples % size == 1 and len(starts) > 1:
+        starts.pop()
+    return [slice(start, stop) for start, stop in zip(starts, [*starts[1:], samples])]

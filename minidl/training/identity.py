@@ -1,0 +1,77 @@
+"""What makes one run the same as another, as JSON for its checkpoint."""
+
+import functools
+import json
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..backend import to_numpy
+from ..data.augment import RandomAffine
+from ..data.dataset import Dataset
+from ..layers.base import Layer, placement
+from ..layers.description import constructor_arguments
+
+PLAIN = bool | int | float | str | np.generic
+
+
+def describe_run(
+    net: Layer,
+    train: Dataset,
+    validation: Dataset | None,
+    batch_size: int,
+    loss: Callable[..., Any],
+    augment: Callable[..., Any] | None,
+) -> dict[str, Any]:
+    layers = [("", net), *net._descendants()]
+    return {
+        "classes": train.classes,
+        "training data": _fingerprint(train),
+        "validation data": None if validation is None else _fingerprint(validation),
+        "validation classes": None if validation is None else validation.classes,
+        "batch size": batch_size,
+        "precision": str(placement(net, train.x)[1]),
+        "loss": _function(loss),
+        "augment": None if augment is None else _function(augment),
+        **{f"{key} of layer {name}".strip(): value for name, layer in layers for key, value in _options(layer).items()},
+    }
+
+
+def difference(then: Any, now: Any, name: str) -> str | None:
+    """The first place where two pieces of JSON differ."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        places = [(then.get(key), now.get(key), key) for key in then | now]
+    elif isinstance(then, list) and isinstance(now, list):
+        if len(then) != len(now):
+            return f"{len(then)} {name} then, {len(now)} now"
+        places = [(a, b, name) for a, b in zip(then, now)]
+    else:
+        same = then == now or json.dumps(then) == json.dumps(now)  # NaN is not equal to itself
+        return None if same else f"{name} was {then!r}, now {now!r}"
+    return next(filter(None, (difference(*place) for place in places)), None)
+
+
+def _fingerprint(dataset: Dataset) -> str:
+    checksum, step = 0, max((1 << 20) * len(dataset) // max(dataset.x.size + dataset.y.size, 1), 1)
+    for start in range(0, len(dataset), step):
+        x, y = map(to_numpy, dataset.take(slice(start, start + step)))
+        for array in x, y.astype(np.float64):  # labels are the same whatever their type
+            checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+    return f"{len(dataset)} samples of {dataset.x.shape[1:]} with checksum {checksum:08x}"
+
+
+def _function(function: Callable[..., Any]) -> dict[str, Any]:
+    """Its name, and the plain options of a ``partial`` or a ``RandomAffine``."""
+    options = vars(function) if isinstance(function, RandomAffine) else {}
+    if isinstance(function, functools.partial):
+        options, function = function.keywords, function.func
+    name = getattr(function, "__name__", type(function).__name__)
+    return {"function": name} | {key: value for key, value in options.items() if isinstance(value, PLAIN)}
+
+
+def _options(layer: Layer) -> dict[str, Any]:
+    """The constructor's plain arguments. A file's description of the net lacks those in a user's layer."""
+    options = {argument.name: getattr(layer, argument.name, None) for argument in constructor_arguments(type(layer))}
+    return {name: value for name, value in options.items() if isinstance(value, PLAIN)}

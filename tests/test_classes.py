@@ -1,0 +1,97 @@
+"""Labels meet a net's outputs by name."""
+
+import copy
+
+import numpy as np
+import pytest
+from helpers import same_state, small_data, small_net
+
+import minidl as dl
+from minidl.data import Dataset
+
+DATA = small_data(90)
+REST = DATA[DATA.y > 0]
+ALONE = Dataset(REST.x, 2 - REST.y, ["bottom", "middle"])  # as it would be read on its own
+
+
+def train(net, data, *args, epochs=1):
+    dl.seed(0)
+    return dl.fit(net, dl.Adam(net.parameters(), 0.01), data, *args, epochs=epochs, batch_size=15, progress=False)
+
+
+@pytest.fixture
+def net():
+    net = small_net()
+    train(net, DATA, epochs=5)
+    return net
+
+
+def test_evaluate(net):
+    assert (
+        dl.evaluate(net, ALONE)
+        == dl.evaluate(net, Dataset(ALONE.x, ALONE.y, ["Bottom", "MIDDLE"]))
+        == dl.evaluate(net, REST)
+    )
+    assert Dataset(REST.x, None, ALONE.classes).numbered_as(net.classes).y is None
+    for names in ["bottom", "left"], ["left", "right"]:
+        with pytest.raises(ValueError, match="none of the net's classes"):
+            dl.evaluate(net, Dataset(ALONE.x, ALONE.y, names))
+    assert dl.evaluate(net, Dataset(DATA.x, DATA.y, ["haut", "milieu", "bas"])) == dl.evaluate(net, DATA)
+
+
+@pytest.mark.parametrize("one_hot", [False, True])
+def test_one_more_epoch_on_some_of_the_classes(one_hot, net, device):
+    twin, alone = (
+        copy.deepcopy(net).to(device),
+        Dataset(ALONE.x, np.eye(2)[ALONE.y], ALONE.classes) if one_hot else ALONE,
+    )
+    (record,) = train(net.to(device), alone.to(device), DATA)
+    train(twin, Dataset(REST.x, np.eye(3)[REST.y], REST.classes) if one_hot else REST)
+    assert net.classes == DATA.classes and record.val_accuracy > 0.9 and same_state(net.state_dict(), twin.state_dict())
+
+
+def test_the_names_follow_the_head(net, tmp_path):
+    dl.save(net, tmp_path / "net")
+    for source in net, dl.load(tmp_path / "net"):
+        tuned = dl.Sequential(dl.Frozen(source[:-1]), source[-1])
+        assert dl.evaluate(tuned, ALONE).accuracy > 0.9
+        train(tuned, ALONE)
+        assert tuned.classes == DATA.classes and dl.evaluate(tuned, DATA).accuracy > 0.9
+
+
+@pytest.mark.parametrize("names", [["bottom", "middle"], ["bottom", "middle", "left"], ["a", "middle", "top", "z"]])
+def test_a_new_head_takes_the_datas_classes(names, net):
+    net.layers[-1] = dl.Affine(36, len(names))
+    data = Dataset(DATA.x, DATA.y % len(names), names)
+    train(net, data)
+    assert net.classes == names
+
+
+def test_wholly_other_names_take_the_outputs_over(net):
+    train(net, Dataset(ALONE.x, ALONE.y, ["low", "high"]))
+    assert net.classes == ["low", "high"]
+
+
+def test_a_new_class_needs_a_spare_output(net):
+    data, before = Dataset(DATA.x, DATA.y, ["left", "middle", "top"]), net.state_dict()
+    with pytest.raises(ValueError, match=r"none is left for \['left'\]"):
+        train(net, data)
+    assert net.classes == DATA.classes and same_state(net.state_dict(), before)
+    net.classes = None
+    train(net, data)
+    assert net.classes == data.classes
+    net.layers[-1] = dl.Affine(36, 5)
+    train(net, ALONE)
+    train(net, DATA)
+    assert net.classes == ["bottom", "middle", "top"]
+
+
+def test_a_refused_call_renames_nothing(net):
+    with pytest.raises(ValueError, match="labels must be"):
+        train(net, Dataset(DATA.x, DATA.y + 1, list("abcd")))
+    assert net.classes == DATA.classes
+
+
+def test_maps_of_classes_are_renumbered_too():
+    maps = Dataset(np.zeros((1, 1, 2, 2)), [[[0, 1], [255, 1]]], ["road", "sky"])
+    assert maps.numbered_as(["car", "sky", "road"]).y.tolist() == [[[2, 1], [255, 1]]]
