@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 import minidl as dl
 from minidl import script
@@ -21,11 +22,12 @@ def main():
     if args.image and args.out.resolve() in (args.image.resolve(), args.template.resolve()):
         parser.error(f"the picture would overwrite {args.out}: choose another with --out")
 
-    image, template = map(dl.data.read_image, (args.image, args.template)) if args.image else digit_sheet()
-    if len(image) != len(template):  # one is grey, so compare both in grey
-        image, template = (dl.data.conform(one, (1, *one.shape[1:])) for one in (image, template))
-    matches = dl.find_matches(image, template, threshold=args.threshold)
-    scores = dl.match_template(image, template)
+    image, template, opacity = read_files(args.image, args.template) if args.image else digit_sheet()
+    scene, pattern, mask = what_to_compare(image, template, opacity)
+    matches = dl.find_matches(scene, pattern, threshold=args.threshold, mask=mask)
+    scores = dl.match_template(scene, pattern, mask=mask)
+    if opacity is not None:  # for the picture
+        template = template * opacity + np.median(image) * (1 - opacity)
     for match in matches:
         print(f"row {match.row}, column {match.col}: score {match.score:.3f}")
     if not matches:
@@ -34,13 +36,32 @@ def main():
     print(f"wrote {args.out}")
 
 
+def read_files(image_path, template_path):
+    image, (template, opacity) = dl.data.read_image(image_path), dl.data.read_layers(template_path)
+    if len(image) != len(template):  # one is grey, so compare both in grey
+        image, template = (dl.data.conform(one, (1, *one.shape[1:])) for one in (image, template))
+    return image, template, opacity
+
+
+def what_to_compare(image, template, opacity):
+    """The image, the template and the mask. Where a template is see-through, the scene may hold anything."""
+    if opacity is None or opacity.min() == opacity.max():
+        return image, template, None
+    solid = opacity > 0.9 * opacity.max()
+    if template[:, solid].std(axis=1).max() > 0.02:
+        return image, template, solid
+    # A mark of one colour has only its outline. Look for that colour inside it, and for any other just outside.
+    likeness = -np.abs(image - template[:, solid].mean(axis=1)[:, None, None]).max(axis=0).clip(0, 0.2)
+    return likeness, solid, solid | (ndimage.binary_dilation(opacity > 0, iterations=3) & (opacity < 0.02))
+
+
 def digit_sheet():
     """A noisy sheet of 12x16 digits, in which one digit stands three times, in three strengths of ink."""
     digits = dl.data.mnist()[1].x[: 12 * 16, 0].copy()
     template = digits[18].copy()
     digits[[75, 166]] = 0.7 * template, 0.45 * template
     sheet = digits.reshape(12, 16, 28, 28).swapaxes(1, 2).reshape(12 * 28, 16 * 28)
-    return (sheet + np.random.default_rng(0).normal(0, 0.03, sheet.shape))[None], template[None]
+    return (sheet + np.random.default_rng(0).normal(0, 0.03, sheet.shape))[None], template[None], None
 
 
 def draw(image, template, scores, matches):

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ def main():
         action=argparse.BooleanOptionalAction,
         help="clean images up as MNIST's were (default: if the model's training images were like that)",
     )
+    script.add_reading_options(parser)
     args = parser.parse_args()
     tables = [path for path in args.inputs if path.name.lower().endswith(TABLES)]
     images = [path for path in args.inputs if path not in tables]
@@ -37,10 +39,11 @@ def main():
     if net.input_shape is None:
         raise ValueError(f"{args.model} does not say what images it takes: save it with input_shape=(C, H, W)")
 
+    white = args.white or (net.notes or {}).get("white")  # by default, as in training
     for table in tables:
-        label_table(net, table, args.out or Path(f"{table.stem}-predictions.csv"))
+        label_table(net, table, args.out or Path(f"{table.stem}-predictions.csv"), args.label, white)
     if images:
-        label_images(net, images, args.digits, args.picture)
+        label_images(net, images, args.digits, args.picture, white)
 
 
 def classify(net, x):
@@ -49,14 +52,14 @@ def classify(net, x):
     return [names.get(i, str(i)) for i in probabilities.argmax(axis=1)], probabilities.max(axis=1)
 
 
-def label_images(net, paths, digits, picture):
+def label_images(net, paths, digits, picture, white):
     if digits is None:
         digits = (net.notes or {}).get("digits")
     if digits is None and net.input_shape == (1, 28, 28):
         raise ValueError(
             "the model does not say whether it was trained on digits like MNIST's: add --digits or --no-digits"
         )
-    read = dl.data.read_digit if digits else dl.data.read_image
+    read = dl.data.read_digit if digits else functools.partial(dl.data.read_image, white=white)
     x = np.stack([dl.data.conform(read(path), net.input_shape) for path in paths])
     answers = [f"{name} ({confidence:.1%})" for name, confidence in zip(*classify(net, x))]
     for path, answer in zip(paths, answers):
@@ -65,11 +68,11 @@ def label_images(net, paths, digits, picture):
         dl.plots.images(x, [f"{path.name}\n{answer}" for path, answer in zip(paths, answers)], picture)
 
 
-def label_table(net, path, out):
+def label_table(net, path, out, label, white):
     """Write Kaggle's submission format: ImageId counts the rows from 1."""
     if out.exists() and not out.read_bytes().startswith(b"ImageId,Label"):
         raise ValueError(f"{out} exists and is not a file of predictions: choose another with --out")
-    rows, _ = dl.data.read_dataset(path)
+    rows, _ = dl.data.read_dataset(path, label=label, white=white)
     names, _ = classify(net, np.stack([dl.data.conform(image, net.input_shape) for image in rows.x]))
     with out.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, lineterminator="\n").writerows([("ImageId", "Label"), *enumerate(names, 1)])

@@ -23,10 +23,12 @@ def main():
     optimizer = dl.Adam(net.parameters(), lr=args.lr)
     print(net.summary(shape, batch_size=args.batch_size))
 
-    # Notes are saved with the net. predict.py reads "digits", and fit refuses a checkpoint whose notes differ.
+    # Notes are saved with the net, for predict.py. A checkpoint whose notes differ is refused.
     net.notes = {name: getattr(args, name) for name in ("batch_size", "seed", "limit")}
     net.notes["digits"] = dl.data.looks_like_mnist(train.x)
     net.notes["data checksum"] = zlib.crc32(train.y, zlib.crc32(train.x))
+    if args.white:
+        net.notes["white"] = args.white
 
     records = dl.fit(
         net, optimizer, train, test, epochs=args.epochs, batch_size=args.batch_size, checkpoint=args.checkpoint
@@ -43,23 +45,26 @@ def parse_options():
     parser.add_argument("--lr", type=script.rate, default=0.001, help="Adam's learning rate (default 0.001)")
     parser.add_argument("--data", metavar="PATH", help="IDX files, an .npz, a CSV or class folders, instead of MNIST")
     parser.add_argument("--size", type=script.count, metavar="N", help="stretch the images of --data to NxN")
+    script.add_reading_options(parser)
     parser.add_argument("--out", type=Path, metavar="DIR", help="write model.safetensors and curves.png here")
     parser.add_argument(
         "--checkpoint", nargs="?", const=True, metavar="FILE", help="save each epoch, and resume (default: in --out)"
     )
     args = parser.parse_args()
-    if args.size and not args.data:
-        parser.error("--size needs --data")
+    if (args.size or args.label or args.white) and not args.data:
+        parser.error("--size, --label and --white need --data")
     if args.checkpoint is True:
         args.checkpoint = (args.out or Path()) / "checkpoint.safetensors"
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
-        dl.storage.check_writable(args.out / "model.safetensors")
+        for name in "model.safetensors", "curves.png":
+            dl.storage.check_writable(args.out / name)
     return args
 
 
 def read_data(args):
-    train, test = dl.data.read_dataset(args.data, size=args.size) if args.data else dl.data.mnist()
+    options = {"size": args.size, "label": args.label, "white": args.white}
+    train, test = dl.data.read_dataset(args.data, **options) if args.data else dl.data.mnist()
     if train is None or train.y is None or len(train.classes) < 2:
         raise ValueError(f"{args.data} has no training images with labels of two classes or more")
     if test is None or test.y is None:
@@ -71,7 +76,7 @@ def read_data(args):
 
 
 def write_results(folder, net, train, records):
-    dl.save(net, folder / "model.safetensors", classes=train.classes, input_shape=train.x.shape[1:])
+    dl.save(net, folder / "model.safetensors", input_shape=train.x.shape[1:])
     print(f"wrote {folder / 'model.safetensors'}")
     (folder / "curves.png").unlink(missing_ok=True)  # an earlier run's must not pass for this one's
     try:

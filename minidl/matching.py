@@ -17,23 +17,26 @@ class Match(NamedTuple):
     score: float
 
 
-def match_template(image: Array, template: Array) -> Array:
+def match_template(image: Array, template: Array, *, mask: Array = None) -> Array:
     """The correlation coefficient of ``template`` with the window at each top-left corner where it fits.
 
-    Both are ``(H, W)`` or ``(C, H, W)``. Scores are float32 in [-1, 1], and 0 for a flat window.
+    Both are ``(H, W)`` or ``(C, H, W)``, and each channel is centred on its own. ``mask`` says how much each of the
+    template's pixels counts. Scores are float32 in [-1, 1], and 0 for a flat window.
     """
     image, template = _pair(image=image, template=template)
     if template.shape[1] > image.shape[1] or template.shape[2] > image.shape[2]:
         raise ValueError(f"the template ({_size(template)}) is larger than the image ({_size(image)})")
-    _require_detail("template", template)
-    return TemplateScorer(template).scores(image)
+    mask = _weights(mask, template)
+    _require_detail("template", template, mask)
+    return TemplateScorer(template, mask).scores(image)
 
 
-def find_matches(image: Array, template: Array, *, threshold: float = 0.9) -> list[Match]:
+def find_matches(image: Array, template: Array, *, threshold: float = 0.9, mask: Array = None) -> list[Match]:
     """One match for each object, best first: the peaks that reach ``threshold`` and overlap no better match."""
     threshold = real("threshold", threshold, -1, 1)
-    scores = to_numpy(match_template(image, template))
+    scores = to_numpy(match_template(image, template, mask=mask))
     image, template = map(to_numpy, _pair(image=image, template=template))
+    mask = _weights(mask, template)
     _, height, width = template.shape
     peaks, framed = scores >= threshold - 2e-3, np.pad(scores, 1, constant_values=-2)
     for i, j in itertools.product(range(3), repeat=2):
@@ -44,7 +47,7 @@ def find_matches(image: Array, template: Array, *, threshold: float = 0.9) -> li
     for row, col in zip(rows[order].tolist(), cols[order].tolist()):
         if covered[row, col]:
             continue
-        score = float(exact_score(image[None, :, row : row + height, col : col + width], template)[0])
+        score = float(exact_score(image[None, :, row : row + height, col : col + width], template, mask)[0])
         if score >= threshold - 1e-6:
             matches.append(Match(row, col, score))
             covered[max(row - height + 1, 0) : row + height, max(col - width + 1, 0) : col + width] = True
@@ -85,12 +88,29 @@ def _pair(**named: Array) -> list[Array]:
     return [first, move(second, device_of(first))]
 
 
-def _require_detail(name: str, image: Array) -> None:
-    low, high = image.min(), image.max()
-    if not (math.isfinite(float(low)) and math.isfinite(float(high))):
+def _weights(mask: Array, template: Array) -> Array:
+    """The mask as float64 ``(h, w)`` up to 1, on the template's device; or ``None`` if all pixels count alike."""
+    if mask is None:
+        return None
+    mask = to_numpy(numeric(mask, "mask")).astype(np.float64)
+    if mask.shape not in (template.shape[1:], (1, *template.shape[1:])):
+        raise ValueError(f"mask must have the template's height and width, {_size(template)}, got shape {mask.shape}")
+    if not (mask.min() >= 0 and 0 < mask.max() < math.inf):
+        raise ValueError("mask must hold finite weights from 0 up, and not only zeros")
+    return (
+        None if mask.min() == mask.max() else move(mask.reshape(template.shape[1:]) / mask.max(), device_of(template))
+    )
+
+
+def _require_detail(name: str, image: Array, mask: Array = None) -> None:
+    if not (math.isfinite(float(image.min())) and math.isfinite(float(image.max()))):
         raise ValueError(f"the {name} holds NaN or infinity: all values must be finite")
-    if low == high:
-        raise ValueError(f"the {name} is flat (every value is {low}), so it matches nothing better than anything else")
+    counted = image.reshape(len(image), -1) if mask is None else image[:, mask > 0]
+    if (counted.min(axis=1) == counted.max(axis=1)).all():
+        hint = "" if mask is None else ": to find a shape of one colour, let the mask take in some of its surround"
+        raise ValueError(
+            f"the {name} is flat, all of one colour, so it matches nothing better than anything else{hint}"
+        )
 
 
 def _size(image: Array) -> str:

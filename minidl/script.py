@@ -41,6 +41,12 @@ def rate(text: str) -> float:
     return float(text)
 
 
+def add_reading_options(options: argparse.ArgumentParser) -> None:
+    """The options that settle what a file leaves unclear."""
+    options.add_argument("--label", metavar="COLUMN", help="a CSV's label column: its name, first, last or none")
+    options.add_argument("--white", type=rate, metavar="VALUE", help="the pixel value that stands for white")
+
+
 def parser(description: str | None, *, epochs: int) -> argparse.ArgumentParser:
     """A parser with the options that every training example has."""
     options = argparse.ArgumentParser(description=description)

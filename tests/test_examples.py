@@ -1,3 +1,4 @@
+import io
 import runpy
 import sys
 
@@ -130,6 +131,38 @@ def test_match_template(run, tmp_path):
         run("match_template.py part.png image.png")
     with pytest.raises(SystemExit, match="not an image"):
         run(f"match_template.py image.png {__file__}")
+
+
+@pytest.mark.parametrize("shaded", [False, True])
+def test_a_transparent_template_is_found_in_a_dark_scene(shaded, run, tmp_path):
+    rows, cols = np.indices((24, 24))
+    opacity = (4 - abs(np.hypot(rows - 11.5, cols - 11.5) - 7)).clip(0, 2)[..., None] / 2  # a ring with soft edges
+    colour = np.ones((24, 24, 3)) - shaded * rows[..., None] / 60
+    scene = 0.4 * np.random.default_rng(0).random((80, 100, 3))
+    scene[5:35, 5:35] = 1  # light, but not the ring
+    scene[40:64, 60:84] += opacity * (colour - scene[40:64, 60:84])
+    png(tmp_path / "scene.png", scene)
+    png(tmp_path / "mark.png", np.dstack([colour, opacity]))
+    assert [line[:17] for line in run("match_template.py scene.png mark.png")[:-1]] == ["row 40, column 60"]
+
+
+def test_the_options_that_settle_a_table(run, mnist, tmp_path):
+    header, pixels = ",".join(f"p{i}" for i in range(784)), (16 * mnist[0].x[:600]).round().reshape(600, -1)
+    np.savetxt("a.csv", np.c_[pixels, mnist[0].y[:600]], "%d", ",", header=f"{header},Ziffer", comments="")
+    for options, message in ("", "--label: 'Ziffer'"), ("--label Ziffer", "--white"):
+        with pytest.raises(SystemExit, match=message):
+            run(f"train_mnist.py --data a.csv {options}")
+    assert accuracy(run("train_mnist.py --data a.csv --label Ziffer --white 16 --epochs 3 --out run")) > 60
+    run("predict.py run/model.safetensors a.csv --label Ziffer")
+    assert np.mean(np.loadtxt("a-predictions.csv", int, delimiter=",", skiprows=1)[:, 1] == mnist[0].y[:600]) > 0.6
+
+
+def test_a_name_that_the_console_cannot_show(run, tmp_path, monkeypatch):
+    dl.save(dl.Sequential(dl.Flatten(), dl.Affine(4, 2)), "model", classes=["猫", "猫"], input_shape=(1, 2, 2))
+    png(tmp_path / "a.png", np.zeros((2, 2)))
+    monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    run("predict.py model a.png")
+    assert console.buffer.getvalue().startswith(rb"a.png: \u732b (")
 
 
 def test_reproduce_paper(run, tmp_path):

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from helpers import close
@@ -35,6 +37,22 @@ def test_read_image(saved):
     close(255 * read_image(saved(np.array([[1, 2, 3], [4, 5, 6]], np.uint8), exif=exif)), [[[4, 1], [5, 2], [6, 3]]])
 
 
+@pytest.mark.parametrize("suffix", ["png", "tif", "webp"])
+def test_every_orientation(suffix, saved):
+    upright = np.arange(6, dtype=np.uint8).reshape(2, 3)
+    stored = [upright, upright[:, ::-1], upright[::-1, ::-1], upright[::-1]]
+    for orientation, pixels in enumerate([*stored, *(pixels.T for pixels in stored)], 1):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        close(255 * read_image(saved(pixels.copy(), f"a.{suffix}", exif=exif, lossless=True))[0], upright)
+
+
+def test_a_turned_photo_with_a_tag_of_the_wrong_type(saved):
+    tags = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")  # XResolution as text
+    path = saved(np.zeros((8, 16), np.uint8), "a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\x02\0" + tags + bytes(4))
+    assert read_image(path).shape == (1, 16, 8)
+
+
 def test_a_cut_off_image(saved):
     path = saved(np.random.default_rng(0).integers(0, 256, (50, 50), np.uint8))
     path.write_bytes(path.read_bytes()[:-500])
@@ -70,18 +88,53 @@ def test_any_pen_beside_a_hard_shadow_and_a_speck(width, saved, net):
     assert net(read_digit(saved(page, "page.jpg"))[None]).argmax() == 7
 
 
-def test_pale_ruled_lines_are_dropped_but_ink_must_differ_in_brightness(saved):
-    def seven(paper, ink, lines):
-        page = Image.new("RGB", (400, 300), paper)
-        draw = ImageDraw.Draw(page)
-        for y in range(20, 300, 70):
-            draw.line([(0, y), (400, y)], lines, 2)
-        draw.line([(150, 60), (250, 60), (180, 230)], ink, 9)
-        return read_digit(saved(page))
+def page(digit, ink=30, ruling=None, slope=0, grid=False, strips=()):
+    paper = Image.new("RGB", (260, 200), (245, 245, 240))
+    draw = ImageDraw.Draw(paper)
+    for at in range(-40, 300, 31) if ruling else ():
+        draw.line([(0, at), (260, at + 260 * slope)], ruling, 2)
+        if grid:
+            draw.line([(at, 0), (at - 200 * slope, 200)], ruling, 2)
+    paper.paste((ink,) * 3, (60, 30), Image.fromarray((255 * digit).astype(np.uint8)).resize((140, 140), Image.BICUBIC))
+    for box in strips:
+        draw.rectangle(box, (20, 20, 20))
+    return paper
 
-    assert dl.align(seven("white", "black", (170, 200, 240)), seven("white", "black", "white")).score > 0.9
-    with pytest.raises(ValueError, match="too faint"):
-        seven((0, 130, 0), "red", (0, 130, 0))
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"ruling": (110, 150, 210)},
+        {"ruling": (110, 150, 210), "ink": 130, "slope": 0.1},
+        {"ruling": (0, 0, 0), "grid": True, "slope": -0.03},
+        {"ink": 130, "strips": [(0, 0, 2, 200)]},
+        {"ink": 130, "strips": [(0, 188, 260, 200), (255, 0, 260, 200)], "ruling": (170, 200, 240)},
+    ],
+)
+def test_lines_and_edges_are_not_ink(options, saved, net, mnist):
+    digits = mnist[1][:40]
+    x = np.stack([read_digit(saved(page(digit[0], **options), "page.bmp")) for digit in digits.x])
+    assert dl.evaluate(net, dl.Dataset(x, digits.y)).accuracy >= dl.evaluate(net, digits).accuracy - 0.051
+
+
+def test_what_is_not_one_digit_is_refused(saved, mnist):
+    same_brightness = Image.new("RGB", (100, 100), (0, 130, 0))
+    ImageDraw.Draw(same_brightness).line([(50, 20), (50, 80)], "red", 9)
+    two = (255 * np.hstack(mnist[1].x[:2, 0])).astype(np.uint8)
+    for picture, message in (
+        (same_brightness, "too faint"),
+        (page(np.zeros((28, 28)), ruling="blue"), "blank"),
+        (two, "more than one"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            read_digit(saved(picture))
+
+
+@pytest.mark.parametrize("box", [(97, 72, 203, 238), (97, 0, 300, 300), (0, 72, 300, 238)])
+def test_a_stroke_along_the_frame_is_ink(box, saved):
+    paper = Image.new("L", (300, 300), 240)
+    ImageDraw.Draw(paper).line([(200, 75), (100, 75), (100, 235), (200, 235), (200, 160), (100, 160)], 30, 6)
+    assert dl.align(read_digit(saved(paper.crop(box))), read_digit(saved(paper))).score > 0.9
 
 
 def photograph(digit, random):

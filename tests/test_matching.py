@@ -9,21 +9,23 @@ import minidl as dl
 T = np.array([[1, 2], [4, 3]], np.float32)
 
 
-def brute_force(image, template):
+def brute_force(image, template, mask=None):
     image, template = (np.array(a, float, ndmin=3) for a in (image, template))
-    t = (template - template.mean()).ravel()
-    scores = []
-    for row in sliding_window_view(image, template.shape)[0]:
-        windows = row.reshape(len(row), -1)
-        windows = windows - windows[:, :1]
-        windows -= windows.mean(axis=1, keepdims=True)
-        scores.append(windows @ t / np.maximum(np.linalg.norm(windows, axis=1) * np.linalg.norm(t), 1e-300))
-    return np.array(scores)
+    mask = np.ones(template.shape[1:]) if mask is None else mask
+
+    def unit(windows):
+        values, weights = windows[..., mask > 0], 1.0 * mask[mask > 0]
+        values = values - values[..., :1]
+        values = (values - np.average(values, -1, weights, keepdims=True)) * np.sqrt(weights)
+        values = values.reshape(len(values), -1)
+        return values / np.maximum(np.linalg.norm(values, axis=1, keepdims=True), 1e-300)
+
+    return np.array([unit(row) @ unit(template[None])[0] for row in sliding_window_view(image, template.shape)[0]])
 
 
-def check(image, template, device):
-    scores = dl.to_numpy(dl.match_template(dl.to_device(image, device), template))
-    np.testing.assert_allclose(scores, brute_force(image, template), rtol=0, atol=2e-3)
+def check(image, template, device, mask=None):
+    scores = dl.to_numpy(dl.match_template(dl.to_device(image, device), template, mask=mask))
+    np.testing.assert_allclose(scores, brute_force(image, template, mask), rtol=0, atol=2e-3)
     assert scores.dtype == np.float32 and np.abs(scores).max() <= 1
     return scores
 
@@ -100,6 +102,7 @@ def test_align_scores_the_overlap_and_ignores_slivers(mnist):
     "image, template, message",
     [
         (normal(6, 7), np.full((2, 2), 7), "flat"),
+        (normal(3, 6, 7), np.ones((3, 2, 2)) * [[[0]], [[0.5]], [[1]]], "all of one colour"),
         (normal(6, 7), normal(7, 2), r"template \(7x2\) is larger than the image \(6x7\)"),
         (normal(9, 9, 3), normal(5, 5, 3), r"image.transpose\(2, 0, 1\)"),
         (normal(3, 9, 9), normal(5, 5, 3), r"template.transpose\(2, 0, 1\)"),
@@ -111,3 +114,58 @@ def test_align_scores_the_overlap_and_ignores_slivers(mnist):
 def test_errors(image, template, message):
     with pytest.raises(ValueError, match=message):
         dl.match_template(image, template)
+
+
+def tinted_noise(seed, size):
+    return 15 * normal(3, size, size, seed=seed) + np.array([200, 80, 40], np.float32)[:, None, None]
+
+
+def test_a_shared_tint_is_no_likeness(device):
+    image = tinted_noise(0, 100)
+    assert check(image, tinted_noise(1, 16), device).max() < 0.2
+    assert dl.align(dl.to_device(image, device), tinted_noise(1, 100)).score < 0.1
+
+
+def test_a_mark_on_a_coloured_panel(device):
+    panel = np.ones((3, 60, 80)) * [[[0.1]], [[0.2]], [[0.9]]]
+    panel[:, 30:32, 40:43] = 1
+    assert check(panel, panel[:, 22:40, 30:52], device)[0, 0] == 0
+    assert [m[:2] for m in dl.find_matches(dl.to_device(panel, device), panel[:, 22:40, 30:52])] == [(22, 30)]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_masks_against_the_definition(seed, photograph, device):
+    random = np.random.default_rng(seed)
+    image = np.minimum(2.5 * photograph[: 1 + 2 * (seed % 2), 100:160, 60:420], 1)  # two tiles, burnt out in places
+    image[:, :25, :40], image[:, 30:, 300:] = 0.25, 0.9 + 1e-7 * normal(30, 60)
+    image[:, 10, 20] = 0.5  # some windows have it only where the mask is 0
+    size = random.integers(3, 12, 2)
+    mask = (random.random(size) < 0.6) * (random.random(size) if seed < 2 else 255)
+    check(image, normal(len(image), *size), device, mask)
+
+
+def test_what_is_outside_the_mask_does_not_count(device):
+    scene, template, mask = (
+        0.1 * normal(3, 50, 60),
+        np.ones((3, 12, 12)),
+        np.eye(12, dtype=bool) | np.eye(12, k=3, dtype=bool),
+    )
+    template[:, mask] = scene[:, 20:32, 7:19][:, mask] = 0.8 + 0.1 * normal(3, mask.sum(), seed=1)
+    (match,) = dl.find_matches(dl.to_device(scene, device), template, mask=mask)
+    assert match == pytest.approx((20, 7, 1))
+    for wrong, message in (
+        (~mask, "surround"),
+        (mask[1:], "height and width"),
+        (0 * mask, "zeros"),
+        (-1 * mask, "from 0"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            dl.match_template(scene, template, mask=wrong)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("at", [(8, 8), (9, 13)])
+def test_a_wild_pixel_changes_only_its_own_windows(at, masked, device):
+    image = np.random.default_rng(0).random((40, 50), np.float32)
+    image[at] = 9.97e36
+    check(image, image[25:32, 30:38], device, np.tri(7, 8) if masked else None)

@@ -283,7 +283,7 @@ def test_unclear_folders(files, message, tmp_path):
         read_dataset(put(tmp_path, {"train/a/0.png": PIXELS[0], "train/b/0.png": PIXELS[1]} | files))
 
 
-@pytest.mark.parametrize("suffix", ["png", "jpg"])
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif"])
 def test_an_image_on_its_side_counts_as_upright(suffix, tmp_path):
     put(tmp_path, {"a/0.png": PIXELS[0, :2]})
     exif = Image.Exif()

@@ -3,7 +3,7 @@
 from .augment import RandomAffine
 from .dataset import Dataset
 from .digits import looks_like_mnist, read_digit
-from .images import conform, read_image
+from .images import conform, read_image, read_layers
 from .sources import mnist, read_dataset
 
 __all__ = [
@@ -15,4 +15,5 @@ __all__ = [
     "read_dataset",
     "read_digit",
     "read_image",
+    "read_layers",
 ]

@@ -95,8 +95,8 @@ class Dataset:
 
 def places(names: Sequence[str], classes: Sequence[str]) -> list[int]:
     """Where each name stands in ``classes``, or -1. "Cat" is "cat", unless one of the lists has both."""
-    spellings = [[unicodedata.normalize("NFC", name) for name in listed] for listed in (names, classes)]
-    if all(len(set(listed)) == len({name.casefold() for name in listed}) for listed in spellings):
-        spellings = [[name.casefold() for name in listed] for listed in spellings]
-    numbers = {name: number for number, name in enumerate(spellings[1])}
-    return [numbers.get(name, -1) for name in spellings[0]]
+    keys = {name: unicodedata.normalize("NFC", name).casefold() for name in {*names, *classes}}
+    if any(len(set(listed)) != len({keys[name] for name in listed}) for listed in (names, classes)):
+        keys = {name: name for name in keys}
+    numbers = {keys[name]: number for number, name in enumerate(classes)}
+    return [numbers.get(keys[name], -1) for name in names]

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..backend import Array
 from .images import conform, over_white, read_layers
+from .paper import bare_page
 
 SIDE, BOX = 28, 20  # MNIST fits a digit into a 20x20 box, and puts its centre of mass at (14, 14) of 28x28
 STROKE = 0.11  # the width of MNIST's strokes, as a share of the box
@@ -18,7 +19,7 @@ def read_digit(path: str | os.PathLike[str]) -> Array:
     ink = _find_ink(*read_layers(path))
     if ink.max() < max(8 * _noise(ink), 0.04):
         raise ValueError(f"{path}: the image is blank, or its digit is too faint to find")
-    return _centre(_fit_to_box(_crop(ink)))[None]
+    return _centre(_fit_to_box(_crop(ink, path)))[None]
 
 
 def looks_like_mnist(images: Array) -> bool:
@@ -72,8 +73,10 @@ def _ink_on_paper(grey: Array) -> Array:
 
     if max(grey.shape) > 64 and np.mean(grey[1:] != grey[:-1]) > 0.1:  # a photo has grain; a drawing has none
         grey = ndimage.gaussian_filter(grey, 0.3 + max(grey.shape) / 600)
+    if min(grey.shape) > SIDE:
+        grey = bare_page(grey)
     window = max(round(0.45 * min(grey.shape)), max(grey.shape) // 4, 3)
-    if _fills_the_frame(grey):  # then what touches the frame is ink
+    if _ink_touches_frame(grey):
         grey = np.pad(grey, 4, constant_values=np.median(grey))
     # A top-hat keeps what is narrower than its window. Carried on past the frame, a shadow or a table is wider.
     endless, inks = np.pad(grey, window, "edge"), {}
@@ -86,15 +89,16 @@ def _ink_on_paper(grey: Array) -> Array:
     return inks[-sign if _is_sheet(sign * relief) else sign]
 
 
-def _fills_the_frame(grey: Array) -> bool:
-    """Whether thin strokes reach all four sides, as when a digit is cropped to its bounding box."""
+def _ink_touches_frame(grey: Array) -> bool:
+    """Whether what reaches the frame is thin strokes, and not a shadow: as when a digit is cropped to its box."""
     from scipy import ndimage
 
     distance = np.abs(grey - np.median(grey))
     marks = distance > distance.max() / 2
-    touches = all(side.any() for side in (marks[:2], marks[-2:], marks[:, :2], marks[:, -2:]))
-    joined = ndimage.label(marks, np.ones((3, 3)))[1] <= 3  # noise also reaches every side, but in many specks
-    return bool(touches and joined and marks.mean() < 0.35 and _border(marks).mean() < 0.7)
+    sides = sum(side.any() for side in (marks[:2], marks[-2:], marks[:, :2], marks[:, -2:]))
+    blobs = ndimage.label(marks, np.ones((3, 3)))[1]  # noise also reaches every side, but in many specks
+    thin = marks.sum() < 0.4 * marks.any(axis=0).sum() * marks.any(axis=1).sum()
+    return bool(thin and ((sides == 4 and blobs <= 3) or (sides and blobs == 1)) and marks.mean() < 0.35)
 
 
 def _relief(grey: Array) -> Array:
@@ -117,7 +121,7 @@ def _is_sheet(relief: Array) -> bool:
     return bool(_border(solid).mean() < 0.05 and solid.mean() > 0.3 and solid.sum() > 0.72 * box)
 
 
-def _crop(ink: Array) -> Array:
+def _crop(ink: Array, path: object) -> Array:
     """The digit's strokes in [0, 1], without the specks and noise around them."""
     from scipy import ndimage
 
@@ -132,6 +136,15 @@ def _crop(ink: Array) -> Array:
     for i in np.flatnonzero(masses > 0.03 * masses[main]):
         gap = max(max(a.start - b.stop, b.start - a.stop) for a, b in zip(boxes[i], boxes[main]))
         blob = blobs == i + 1
+        rows, cols = boxes[i]
+        beside = max(cols.start - boxes[main][1].stop, boxes[main][1].start - cols.stop) > 0.12 * reach
+        if (
+            beside
+            and rows.stop - rows.start > 0.65 * reach
+            and masses[i] > 0.3 * masses[main]
+            and not _border(blob).any()
+        ):
+            raise ValueError(f"{path}: the image seems to hold more than one digit: crop it to one")
         near = gap < reach * (1 if masses[i] > 0.2 * masses[main] else 0.3)  # a lifted pen, as in a 4 or a 5
         if near and ink[blob].max() > 0.7 * full and (_border(digit).any() or not _border(blob).any()):
             digit |= blob  # but not a faint smudge, or a line that runs out of the frame

@@ -1,18 +1,19 @@
 """Folders of images with one subfolder a class, with or without ``train/`` and ``test/`` above them."""
 
+import re
 import warnings
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from .images import conform, opened, pillow, read_image, upright_size
-from .parts import Part, TrainAndTest, assemble, by_part, check_size, part_named
+from ..backend import Array
+from .images import conform, pillow, read_image
+from .parts import Part, by_part, check_size, part_named
 
 # A file with one of these suffixes is a sample, so one that cannot be read is an error and not a stray file.
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".heic", ".heif"}
 SUFFIXES |= {".pbm", ".pgm", ".ppm"}
-GREY_MODES = ("1", "L", "I", "F")  # how Pillow's names for them start
+PAIRED = r"(^|[^a-z])(jpeg)?(images?|imgs?|inputs?)($|[^a-z])", r"label|mask|annot|target|truth|^gt|^seg"
 
 
 def is_image(path: Path) -> bool:
@@ -25,98 +26,71 @@ def is_image(path: Path) -> bool:
         return False
 
 
-class _Folder:
-    """The images directly in a folder, and the subfolders that have any."""
-
-    def __init__(self, path: Path, images: list[Path]):
-        self.path = path
-        below: dict[str, list[Path]] = {}
-        for image in images:
-            below.setdefault(image.parts[len(path.parts)] if image.parent != path else "", []).append(image)
-        self.images = below.pop("", [])
-        self.folders = [_Folder(path / name, inside) for name, inside in below.items()]
-
-    def __str__(self) -> str:
-        return str(self.path)
-
-
-def read_folders(path: Path, images: list[Path], size: tuple[int, int] | None) -> TrainAndTest:
-    samples = {part: _samples(folder) for part, folder in _part_folders(path, images).items()}
-    shape = _common_shape([file for files, _ in samples.values() for file in files], size)
-    parts = {}
-    for part, (files, labels) in samples.items():
+def read_folders(path: Path, images: list[Path], size: tuple[int, int] | None, white: float | None) -> dict[str, Part]:
+    samples = {part: _samples(*folder) for part, folder in _part_folders(path, images).items()}
+    first = next(files[0] for files, _ in samples.values())
+    shape = (1, *(size or read_image(first, white=white).shape[1:]))
+    pixels: dict[str, Array] = {}
+    for part, (files, _) in samples.items():
         check_size(path, (len(files), *shape))
-        pixels = np.empty((len(files), *shape), np.float32)
+        pixels[part] = np.zeros((len(files), *shape), np.float32)
         for i, file in enumerate(files):
-            pixels[i] = conform(read_image(file), shape)
-        parts[part] = Part(path, pixels, labels)
-    return assemble(parts)
+            image = read_image(file, white=white)
+            if size is None and image.shape[1:] != shape[1:]:
+                raise ValueError(
+                    f"{first} is {shape[1]}x{shape[2]} but {file} is {image.shape[1]}x{image.shape[2]}: "
+                    "give a size to stretch all images to, with size=(h, w) or --size"
+                )
+            if len(image) > shape[0]:  # one image in colour makes them all so
+                shape = (3, *shape[1:])
+                check_size(path, (max(map(len, pixels.values())), *shape))
+                pixels = {name: grey.repeat(3, axis=1) for name, grey in pixels.items()}
+            pixels[part][i] = conform(image, shape)
+    return {part: Part(path, pixels[part], labels) for part, (_, labels) in samples.items()}
 
 
-def _part_folders(path: Path, images: list[Path]) -> dict[str, _Folder]:
-    """The train and the test folder. If there are none, the whole is the train folder."""
-    root = _Folder(path, images)
-    while len(root.folders) == 1 and root.folders[0].folders and not part_named(root.folders[0].path.name):
-        _leave_out(root)
-        root = root.folders[0]  # an unzip tool's extra level
-    named = [(part_named(folder.path.name) or "", folder) for folder in root.folders]
-    if any(part and folder.folders for part, folder in named):  # otherwise "train" is a class, next to "bus"
-        if others := [folder for part, folder in named if not part]:
-            raise ValueError(f"{others[0]} holds images, but is neither the train nor the test folder beside it")
-        _leave_out(root)
-        return by_part(path, named)
-    if len(named) > 1 and all(part for part, _ in named):
-        raise ValueError(f"{root}: expected one folder for each class inside {named[0][1]}, but found only images")
-    if root.folders:
-        _leave_out(root)
-    return {"train": root}
-
-
-def _samples(part: _Folder) -> tuple[list[Path], Any]:
-    """A part's files and their class names. Images with no class folders at all are unlabelled."""
-    while len(part.folders) == 1 and not part.images:
-        only = part.folders[0]
-        if not (only.folders or only.path.name == part.path.name):
-            break
-        part = only
-    if not part.folders:
-        return part.images, None
-    if part.images:
-        raise ValueError(f"{part.images[0]} is in no class folder")
-    files: list[Path] = []
-    labels: list[str] = []
-    for folder in part.folders:
-        name = folder.path.name
-        while len(folder.folders) == 1 and not folder.images:
-            folder = folder.folders[0]
-        if folder.folders:
-            raise ValueError(f"{folder.folders[0]}: a folder inside class {name!r}, so its images' class is unclear")
-        files += folder.images
-        labels += [name] * len(folder.images)
-    return files, np.array(labels)
-
-
-def _leave_out(folder: _Folder) -> None:
-    if folder.images:
-        first = folder.images[0]
-        warnings.warn(f"left out {len(folder.images)} image(s) in no class folder, such as {first}", stacklevel=2)
-        folder.images = []
-
-
-def _common_shape(files: list[Path], size: tuple[int, int] | None) -> tuple[int, ...]:
-    """From the headers alone, so that the size limit is checked before anything is decoded."""
-    sizes: dict[tuple[int, int], Path] = {}
-    colour = False
-    for file in files:
-        with opened(file) as image:
-            sizes.setdefault(upright_size(image), file)
-            mode = image.mode
-        if not colour:  # only its pixels tell whether an image with a palette is grey
-            colour = len(read_image(file)) == 3 if mode == "P" else mode == "LAB" or not mode.startswith(GREY_MODES)
-    if size is None and len(sizes) > 1:
-        (a, first), (b, second), *_ = sizes.items()
-        raise ValueError(
-            f"{first} is {a[0]}x{a[1]} but {second} is {b[0]}x{b[1]}: "
-            "give a size to stretch all images to, with size=(h, w) or --size"
+def _inside(folder: Path, images: list[Path]) -> tuple[list[Path], dict[Path, list[Path]]]:
+    """The images that lie directly in a folder, and the others by their subfolder."""
+    below: dict[Path, list[Path]] = {}
+    for image in images:
+        below.setdefault(folder if image.parent == folder else folder / image.parts[len(folder.parts)], []).append(
+            image
         )
-    return 3 if colour else 1, *(size or next(iter(sizes)))
+    return below.pop(folder, []), below
+
+
+def _part_folders(root: Path, images: list[Path]) -> dict[str, tuple[Path, list[Path]]]:
+    """The train and the test folder, with their images. If there are none, the whole is the train folder."""
+    loose, below = _inside(root, images)
+    if loose and below:
+        warnings.warn(f"left out {len(loose)} image(s) in no class folder, such as {loose[0]}", stacklevel=4)
+    nested = [folder for folder in below if _inside(folder, below[folder])[1]]
+    if any(part_named(folder.name) for folder in nested):  # otherwise "train" is a class, next to "bus"
+        if others := [folder for folder in below if not part_named(folder.name)]:
+            raise ValueError(f"{others[0]} holds images, but is neither the train nor the test folder beside it")
+        parts = by_part(root, ((part_named(folder.name) or "", folder) for folder in below))
+        return {part: (folder, below[folder]) for part, folder in parts.items()}
+    if len(below) == len(nested) == 1:  # an unzip tool's extra level
+        return _part_folders(*below.popitem())
+    if len(below) > 1 and all(part_named(folder.name) for folder in below):
+        raise ValueError(f"{root}: expected one folder for each class inside {min(below)}, but found only images")
+    return {"train": (root, [image for inside in below.values() for image in inside] or loose)}
+
+
+def _samples(part: Path, images: list[Path]) -> tuple[list[Path], Array]:
+    """A part's files and their class names. Images with no class folders at all are unlabelled."""
+    loose, below = _inside(part, images)
+    if loose and below:
+        raise ValueError(f"{loose[0]} is in no class folder")
+    if len(below) == 1 and (min(below).name == part.name or _inside(min(below), images)[1]):
+        return _samples(min(below), images)
+    inputs, targets = ({f.name for f in below if re.search(words, f.name, re.I)} for words in PAIRED)
+    if inputs - targets and targets:
+        raise ValueError(
+            f"{part}: {min(inputs - targets)}/ and {min(targets)}/ look like images and their masks, not like classes: "
+            "stack each folder's images with read_image, and use Dataset(x, y)"
+        )
+    for folder, inside in below.items():
+        if len(parents := {image.parent for image in inside}) > 1:
+            raise ValueError(f"{max(parents)}: a folder inside class {folder.name!r}, so its images' class is unclear")
+    return images, np.array([folder.name for folder in below for _ in below[folder]]) if below else None

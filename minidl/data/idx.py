@@ -1,29 +1,23 @@
-"""IDX files: MNIST, Fashion-MNIST, KMNIST and EMNIST."""
+"""A file of images beside a file of labels: the IDX files of MNIST and its kin, and Kuzushiji's ``.npz`` files."""
 
 import gzip
 import math
 import re
-import string
 import struct
 from pathlib import Path
 
 import numpy as np
 
 from ..backend import Array
-from .parts import Part, TrainAndTest, assemble, by_part, check_size, part_named, unpacked
+from .npz import as_part, read_arrays
+from .parts import Part, as_emnist, by_part, check_size, part_named, unpacked
 
 NAME = re.compile(
-    r"(?P<set>.*?)(?P<part>train|t10k|test|val[a-z]*)[-_. ](?P<what>images|labels)[-_. ]idx\d[-_. ]ubyte", re.I
+    r"(?P<set>.*?)(?P<part>train|t10k|test|val[a-z]*)[-_. ](?P<what>images|imgs|labels)([-_. ]idx\d[-_. ]ubyte|\.npz$)",
+    re.I,
 )
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 GZIP_RATIO = 1032  # the most that gzip can shrink anything
-MERGED = string.digits + string.ascii_uppercase + "abdefghnqrt"
-EMNIST_CLASSES = {
-    "letters": string.ascii_lowercase,
-    "balanced": MERGED,
-    "bymerge": MERGED,
-    "byclass": string.digits + string.ascii_uppercase + string.ascii_lowercase,
-}
 
 
 def read_idx(path: Path) -> Array:
@@ -48,37 +42,35 @@ def read_idx(path: Path) -> Array:
 
 
 def set_name(path: Path) -> str | None:
-    """What an IDX file's name has before its part, such as "emnist-letters-". ``None`` for any other file."""
+    """What the name of a file of images or of labels has before its part, such as "emnist-letters-"."""
     match = NAME.match(path.name)
+    if match and match[4].lower() == ".npz":  # which may also hold a whole data set
+        labels = path.with_name(f"{path.name[: match.start('what')]}labels{match[4]}")
+        return f"{match['set'].lower()}npz" if labels.exists() else None
     return match["set"].lower() if match else None
 
 
-def read_idx_files(folder: Path, files: list[Path]) -> TrainAndTest:
+def read_pairs(folder: Path, files: list[Path]) -> dict[str, Part]:
     """The data set in ``files``, each of which has a ``set_name``."""
-    sets = {set_name(path) or "": path for path in files}
+    sets = {set_name(path): path.name for path in files}
     if len(sets) > 1:
-        raise ValueError(f"{folder} holds several data sets: give the path of one of {[p.name for p in sets.values()]}")
+        raise ValueError(f"{folder} holds several data sets: give the path of one of {list(sets.values())}")
     found: dict[str, dict[str, tuple[Path, Array]]] = {}  # by part, then "images" or "labels"
     for path in files:
         match = NAME.match(path.name)
         assert match
-        part, what, array = part_named(match["part"]) or "test", match["what"].lower(), read_idx(path)
+        part, what = part_named(match["part"]) or "test", "labels" if match["what"].lower() == "labels" else "images"
+        array, *more = read_arrays(path).values() if path.suffix.lower() == ".npz" else [read_idx(path)]
+        if more:
+            raise ValueError(f"{path}: expected one array, the {what}, but it holds {1 + len(more)}")
         first_path, first_array = found.setdefault(part, {}).setdefault(what, (path, array))
         if first_path != path and not np.array_equal(array, first_array):  # a file often lies beside its unpacked copy
             raise ValueError(f"{first_path} and {path} differ, and either could be the {part} {what}")
-
-    words = re.findall(r"[a-z]+", next(iter(sets)))
-    split = words[-1] if "emnist" in words else None
     parts = {}
-    for part, name in by_part(folder, ((name, name) for name in found)).items():
-        pair = found[name]
-        if missing := {"images", "labels"} - pair.keys():
-            [(path, _)] = pair.values()
+    for part, name in by_part(folder, zip(found, found)).items():
+        if missing := {"images", "labels"} - found[name].keys():
+            [(path, _)] = found[name].values()
             raise ValueError(f"{folder}: {path.name} has no {missing.pop()} file to go with it")
-        (path, images), (_, labels) = pair["images"], pair["labels"]
-        if images.ndim != 3:
-            raise ValueError(f"{path}: expected images of shape (N, H, W), got {images.shape}")
-        if split:  # EMNIST stores its images transposed, and counts its letters from 1
-            images, labels = images.swapaxes(1, 2), labels - np.int64(split == "letters")
-        parts[part] = Part(path, images[:, None], labels)
-    return assemble(parts, list(EMNIST_CLASSES.get(split or "", "")) or None)
+        read = as_part(*found[name]["images"], found[name]["labels"][1])
+        parts[part] = read if read.source.suffix.lower() == ".npz" else as_emnist(read)
+    return parts

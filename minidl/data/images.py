@@ -1,8 +1,7 @@
 """Image files, through Pillow."""
 
-import contextlib
 import os
-from collections.abc import Iterator
+import struct
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,11 @@ import numpy as np
 from ..backend import Array
 
 ORIENTATION = 0x0112  # the EXIF tag
+TURNS = dict(
+    enumerate(
+        ["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"], 2
+    )
+)
 
 
 def pillow() -> Any:
@@ -20,47 +24,39 @@ def pillow() -> Any:
     return Image
 
 
-@contextlib.contextmanager
-def opened(path: str | os.PathLike[str]) -> Iterator[Any]:
-    """A Pillow image whose pixels are not yet read. Whatever is wrong with its contents raises ``ValueError``."""
+def read_layers(path: str | os.PathLike[str], *, white: float | None = None) -> tuple[Array, Array]:
+    """Upright colour ``(C, H, W)`` and opacity ``(H, W)`` or ``None``, as float32 in [0, 1]."""
     library = pillow()
     with open(path, "rb") as file:
         try:
-            yield library.open(file)
+            return _layers(_upright(library.open(file)), white)
         except library.UnidentifiedImageError as error:
             raise ValueError(f"{path}: not an image that Pillow can read; PNG and JPEG always work") from error
-        except (OSError, SyntaxError, ValueError, EOFError, library.DecompressionBombError) as error:
+        except (OSError, SyntaxError, ValueError, EOFError, struct.error, library.DecompressionBombError) as error:
             raise ValueError(f"{path}: cannot read this image: {error}") from error
 
 
-def upright_size(image: Any) -> tuple[int, int]:
-    """``(height, width)`` of an opened image after its EXIF rotation, without decoding it."""
-    in_header = image.format != "PNG" or "exif" in image.info  # Pillow would decode a PNG to look further
-    on_its_side = in_header and image.getexif().get(ORIENTATION, 1) > 4
-    return (image.width, image.height) if on_its_side else (image.height, image.width)
-
-
-def read_layers(path: str | os.PathLike[str]) -> tuple[Array, Array]:
-    """Upright colour ``(C, H, W)`` and opacity ``(H, W)`` or ``None``, as float32 in [0, 1]."""
-    with opened(path) as image:
-        from PIL import ImageOps
-
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith(("I", "F")):  # Pillow would clip these to 8 bits
-            values, white = np.asarray(image), 1 if image.mode == "F" else 65535
-            if not 0 <= values.min() <= values.max() <= white:
-                raise ValueError(f"its values run from {values.min()} to {values.max()}, not from 0 to {white}")
-            clear = image.info.get("transparency")
-            return _scaled(values[None], white), None if clear is None else _scaled(values != clear, 1)
-        transparent = image.has_transparency_data
-        bands = np.moveaxis(np.asarray(image.convert("RGBA" if transparent else "RGB")), 2, 0)
-        grey = image.mode in ("1", "L", "LA") or (image.mode == "P" and (bands[:3] == bands[0]).all())
-        return _scaled(bands[: 1 if grey else 3], 255), _scaled(bands[3], 255) if transparent else None
-
-
-def read_image(path: str | os.PathLike[str]) -> Array:
+def read_image(path: str | os.PathLike[str], *, white: float | None = None) -> Array:
     """Float32 ``(C, H, W)`` in [0, 1], as a viewer shows it: upright, and over white where it is transparent."""
-    return over_white(*read_layers(path))
+    return over_white(*read_layers(path, white=white))
+
+
+def _upright(image: Any) -> Any:
+    """Pillow's ``exif_transpose`` also rewrites the other tags, and fails on one of an unusual type."""
+    image.load()  # which turns a TIFF itself, and drops its tag
+    turn = TURNS.get(image.getexif().get(ORIENTATION))
+    return image.transpose(pillow().Transpose[turn]) if turn else image
+
+
+def _layers(image: Any, white: float | None) -> tuple[Array, Array]:
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these to 8 bits
+        values, clear = np.asarray(image), image.info.get("transparency")
+        opacity = None if clear is None else _scaled(values != clear, 1)
+        return _scaled(values[None], white or (1 if image.mode == "F" else 65535)), opacity
+    transparent = image.has_transparency_data
+    bands = np.moveaxis(np.asarray(image.convert("RGBA" if transparent else "RGB")), 2, 0)
+    grey = image.mode in ("1", "L", "LA") or (image.mode == "P" and (bands[:3] == bands[0]).all())
+    return _scaled(bands[: 1 if grey else 3], min(white or 255, 255)), _scaled(bands[3], 255) if transparent else None
 
 
 def over_white(colour: Array, opacity: Array) -> Array:
@@ -78,7 +74,9 @@ def conform(image: Array, shape: tuple[int, ...]) -> Array:
     return np.broadcast_to(image, shape).clip(0, 1)
 
 
-def _scaled(values: Array, white: int) -> Array:
+def _scaled(values: Array, white: float) -> Array:
+    if not 0 <= (low := values.min()) <= (high := values.max()) <= white:
+        raise ValueError(f"its values run from {low} to {high}, not 0 to {white:g}: give white= or --white")
     scaled = values.astype(np.float32, order="C")
     scaled /= white
     return scaled

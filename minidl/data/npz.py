@@ -4,41 +4,45 @@ import math
 import re
 import zipfile
 import zlib
+from collections.abc import Container
 from pathlib import Path
 
 import numpy as np
 
 from ..backend import Array
-from .parts import Part, TrainAndTest, assemble, by_part, check_size, part_named
+from .parts import Part, by_part, check_size, part_named, squares
 
 PIXELS, LABELS = "x|images?|data", "y|labels?|targets?"
 
 
-def read_npz(path: Path) -> TrainAndTest:
+def read_npz(path: Path) -> dict[str, Part]:
+    names = list(read_arrays(path, ()))
+    pixels, labels = (_by_part(path, names, words) for words in (PIXELS, LABELS))
+    if not pixels or labels.keys() - pixels.keys():
+        raise ValueError(f"{path}: expected x_train, y_train, x_test and y_test, or x and y, got {names[:8]}")
+    arrays = read_arrays(path, [*pixels.values(), *labels.values()])
+    return {part: as_part(path, arrays[name], arrays.get(labels.get(part, ""))) for part, name in pixels.items()}
+
+
+def read_arrays(path: Path, wanted: Container[str] | None = None) -> dict[str, Array]:
+    """Each array by name, or ``None`` for one that is not ``wanted``."""
     try:
         with zipfile.ZipFile(path) as archive:
-            pixels, labels = (_members(path, archive, words) for words in (PIXELS, LABELS))
-            if not pixels or labels.keys() - pixels.keys():
-                names = [name.removesuffix(".npy") for name in archive.namelist()[:8]]
-                raise ValueError(f"{path}: expected x_train, y_train, x_test and y_test, or x and y, got {names}")
-            parts = {
-                part: Part(
-                    path,
-                    _channels_first(path, _read(path, archive, name)),
-                    _class_labels(path, _read(path, archive, labels[part])) if part in labels else None,
-                )
-                for part, name in pixels.items()
-            }
+            names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+            return {n: _read(path, archive, f"{n}.npy") if wanted is None or n in wanted else None for n in names}
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise ValueError(f"{path}: not an .npz file, or cut off or damaged ({error})") from error
-    return assemble(parts)
 
 
-def _members(path: Path, archive: zipfile.ZipFile, words: str) -> dict[str, str]:
-    """The arrays whose names are one of those words, alone or with a part's name before or after it."""
+def as_part(path: Path, x: Array, y: Array) -> Part:
+    return Part(path, _channels_first(path, x), None if y is None else _class_labels(path, y))
+
+
+def _by_part(path: Path, names: list[str], words: str) -> dict[str, str]:
+    """The names that are one of those words, alone or with a part's name before or after it."""
     found = []
-    for name in archive.namelist():
-        if match := re.fullmatch(rf"(?:{words})[_ -]?(.*)\.npy|(.*?)[_ -]?(?:{words})\.npy", name, re.I):
+    for name in names:
+        if match := re.fullmatch(rf"(?:{words})[_ -]?(.*)|(.*?)[_ -]?(?:{words})", name, re.I):
             rest = match[1] or match[2]
             if part := part_named(rest) if rest else "train":
                 found.append((part, name))
@@ -52,7 +56,7 @@ def _read(path: Path, archive: zipfile.ZipFile, name: str) -> Array:
         with archive.open(name) as file:
             header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
             shape, _, dtype = header(file)
-            check_size(Path(name), shape)
+            check_size("it", (*shape, dtype.itemsize // 8) if dtype.itemsize > 8 else shape)  # long text counts too
             if dtype.hasobject:
                 raise ValueError("it holds Python objects, which are unsafe to load; save numbers or text")
             if math.prod(shape) * dtype.itemsize > archive.getinfo(name).file_size:
@@ -64,8 +68,8 @@ def _read(path: Path, archive: zipfile.ZipFile, name: str) -> Array:
 
 
 def _channels_first(path: Path, x: Array) -> Array:
-    if x.ndim == 2 and (side := math.isqrt(x.shape[1])) ** 2 == x.shape[1]:
-        return x.reshape(len(x), 1, side, side)
+    if x.ndim == 2:
+        return squares(path, x)
     if x.ndim == 3:
         return x[:, None]
     if x.ndim == 4 and x.shape[3] in (1, 3):

@@ -1,24 +1,29 @@
-"""What every reader shares: the size limit, and the way from raw arrays to a train and a test ``Dataset``."""
+"""What every reader shares: the size limit, the names of parts, and layouts that several formats have."""
 
 import contextlib
 import gzip
 import math
 import re
+import string
 import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..backend import Array
-from .dataset import Dataset
 
 MOST_VALUES = 1 << 30  # in one part: 4 GiB as float32
-MOST_NUMBERED_CLASSES = 1000
-
-TrainAndTest: TypeAlias = tuple[Dataset | None, Dataset | None]
+NOT_IMAGES = "which looks like a table of measurements, not square images: load it yourself, and use Dataset(x, y)"
+MERGED = string.digits + string.ascii_uppercase + "abdefghnqrt"
+EMNIST_CLASSES = {
+    "letters": string.ascii_lowercase,
+    "balanced": MERGED,
+    "bymerge": MERGED,
+    "byclass": string.digits + string.ascii_uppercase + string.ascii_lowercase,
+}
 
 
 class Part(NamedTuple):
@@ -27,9 +32,11 @@ class Part(NamedTuple):
     source: Path
     pixels: Array  # (N, C, H, W)
     labels: Array  # (N,) numbers or text, or None
+    classes: list[str] | None = None  # if the layout fixes them
+    white: int | None = None  # likewise
 
 
-def check_size(source: Path, shape: Sequence[int]) -> None:
+def check_size(source: object, shape: Sequence[int]) -> None:
     if math.prod(shape) > MOST_VALUES:
         raise ValueError(f"{source}: shape {tuple(shape)} is over the limit of {MOST_VALUES:,} values")
 
@@ -72,84 +79,23 @@ def by_part(source: Path, named: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def assemble(parts: dict[str, Part], classes: Sequence[str] | None = None) -> TrainAndTest:
-    """Scale the pixels and number the labels, in the same way for both parts."""
-    first = next(iter(parts.values()))
-    for source, pixels, labels in parts.values():
-        if pixels.size == 0:
-            raise ValueError(f"{source}: it holds no images")
-        if pixels.shape[1:] != first.pixels.shape[1:]:
-            raise ValueError(f"{source} has images of {pixels.shape[1:]}, but {first.source} {first.pixels.shape[1:]}")
-        if labels is not None and labels.shape != pixels.shape[:1]:
-            raise ValueError(f"{source}: {len(pixels)} images, but labels of shape {labels.shape}")
-    whites = {name: _white(part) for name, part in parts.items()}
-    classes, numbers = _number_labels({name: part for name, part in parts.items() if part.labels is not None}, classes)
-    datasets = {}
-    for name, part in parts.items():
-        x = part.pixels.astype(np.float32, order="C", copy=not part.pixels.flags.writeable)
-        x /= whites[name]
-        x.clip(0, 1, out=x)
-        datasets[name] = Dataset(x, numbers.get(name), classes)
-    return datasets.get("train"), datasets.get("test")
+def is_square(count: int) -> bool:
+    return count > 0 and math.isqrt(count) ** 2 == count
 
 
-def _white(part: Part) -> int:
-    """The value that stands for 1."""
-    pixels = part.pixels
-    if pixels.dtype.kind not in "biuf":
-        raise ValueError(f"{part.source}: pixels must be numbers, got {pixels.dtype}")
-    low, high = pixels.min(), pixels.max()
-    if pixels.dtype == np.uint16 and high > 255:
-        return 65535
-    if not 0 <= low <= high <= 255:
-        bad = ~((pixels >= 0) & (pixels <= 255))
-        sample = int(bad.reshape(len(bad), -1).any(axis=1).argmax())
-        raise ValueError(
-            f"{part.source}: sample {sample + 1} has the pixel {pixels[sample][bad[sample]][0]}, "
-            "but pixels must lie in 0 to 255, or 0 to 1"
-        )
-    if 1.001 < high < 16 and (pixels % 1).any():
-        raise ValueError(f"{part.source}: the brightest pixel is {high:.4g}: scale the pixels to 0 to 1, or 0 to 255")
-    return 255 if pixels.dtype == np.uint8 or high > 1.001 else 1
+def squares(source: Path, rows: Array, said_so: bool = False) -> Array:
+    """Rows as square grey images. Four or nine numbers are measurements, unless the file has ``said_so``."""
+    side = math.isqrt(rows.shape[1])
+    if not is_square(rows.shape[1]) or (side < 4 and not said_so):
+        raise ValueError(f"{source}: it has {rows.shape[1]} numbers a sample, {NOT_IMAGES}")
+    return rows.reshape(len(rows), 1, side, side)
 
 
-def _number_labels(parts: dict[str, Part], classes: Sequence[str] | None) -> tuple[Any, dict[str, Array]]:
-    """Small whole numbers are their own class numbers. Other labels are numbered in sorted order."""
-    if not parts:
-        return classes, {}
-    labels = {name: _checked_labels(part, classes) for name, part in parts.items()}
-    if any(values.dtype != np.int64 for values in labels.values()):
-        return _number_texts({name: values.astype(str).tolist() for name, values in labels.items()}, parts)
-    distinct = np.unique(np.concatenate(list(labels.values())))
-    if distinct[0] >= 0 and distinct[-1] < MOST_NUMBERED_CLASSES:
-        return classes or [str(number) for number in range(distinct[-1] + 1)], labels
-    return [str(n) for n in distinct], {name: np.searchsorted(distinct, values) for name, values in labels.items()}
-
-
-def _checked_labels(part: Part, classes: Sequence[str] | None) -> Array:
-    """Text as it is, and numbers as int64 if they are whole and among the ``classes``."""
-    source, _, values = part
-    if values.dtype.kind not in "biuf":
-        return values
-    bad = ~(np.abs(values * 1.0) < 2**53) | (values != np.floor(values * 1.0))
-    if classes:
-        bad |= (values < 0) | (values >= len(classes))
-    if bad.any():
-        raise ValueError(f"{source}: sample {bad.argmax() + 1} has the label {values[bad][0]}, not a class")
-    return values.astype(np.int64)
-
-
-def _number_texts(texts: dict[str, list[str]], parts: dict[str, Part]) -> tuple[list[str], dict[str, Array]]:
-    """The classes in natural order, and each part's labels as positions among them."""
-    # "Cat" in one part is "cat" in the other, unless a part has both.
-    cased = any(len(set(text)) != len({label.casefold() for label in set(text)}) for text in texts.values())
-    key = str if cased else str.casefold
-    spelling = {key(label): label for name in sorted(texts) for label in set(texts[name])}  # train's comes last
-    if len(texts) == 2 and (unseen := set(spelling) - set(map(key, texts["train"]))):
-        message = f"{parts['test'].source}: the test classes {sorted(unseen)[:8]} are not among the training classes"
-        if unseen == set(map(key, texts["test"])):
-            raise ValueError(f"{message}; unlabelled test images go directly in the test folder")
-        warnings.warn(message, stacklevel=2)
-    order = {name: i for i, name in enumerate(sorted(spelling, key=lambda name: (natural(name), name)))}
-    numbers = {name: np.array([order[key(label)] for label in text], np.int64) for name, text in texts.items()}
-    return [spelling[name] for name in order], numbers
+def as_emnist(part: Part) -> Part:
+    """EMNIST's files, which are known by their names, hold images transposed and count the letters from 1."""
+    words = re.findall(r"[a-z]+", part.source.name.lower())
+    if "emnist" not in words:
+        return part
+    classes = next((list(EMNIST_CLASSES[word]) for word in words if word in EMNIST_CLASSES), None)
+    labels = part.labels - np.int64(1) if "letters" in words and part.labels is not None else part.labels
+    return Part(part.source, part.pixels.swapaxes(2, 3), labels, classes, white=255)

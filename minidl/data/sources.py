@@ -5,20 +5,18 @@ import os
 import warnings
 from pathlib import Path
 
-import numpy as np
-
 from ..ops.geometry import Size
-from ..validation import pair
+from ..validation import pair, real
+from .assembly import TrainAndTest, assemble
 from .dataset import Dataset
 from .folders import SUFFIXES, is_image, read_folders
-from .idx import read_idx_files, set_name
-from .images import conform
+from .idx import read_pairs, set_name
 from .npz import read_npz
-from .parts import TrainAndTest, assemble, by_part, natural, part_named
+from .parts import Part, by_part, natural, part_named
 from .table import read_csv
 
 STRAY = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
-TABLES = (".csv", ".tsv", ".csv.gz")
+TABLES = (".csv", ".tsv", ".csv.gz", ".txt")
 
 
 def mnist() -> tuple[Dataset, Dataset]:
@@ -30,57 +28,54 @@ def mnist() -> tuple[Dataset, Dataset]:
     return train, test
 
 
-def read_dataset(path: str | os.PathLike[str], *, size: Size | None = None) -> TrainAndTest:
+def read_dataset(
+    path: str | os.PathLike[str], *, size: Size | None = None, label: str | None = None, white: float | None = None
+) -> TrainAndTest:
     """``(train, test)`` from IDX files, an ``.npz``, CSV or class folders. A part that is not there is ``None``.
 
-    With a ``size``, every image is stretched to it.
+    Every image is stretched to ``size``. ``label`` is a CSV's label column: a name, ``"first"``, ``"last"`` or
+    ``"none"``. ``white`` is the pixel value that becomes 1.
     """
-    wanted = None if size is None else pair("size", size)
-    parts = _read(Path(path).expanduser(), wanted)
-    for part in parts:
-        if part is not None and wanted and part.x.shape[2:] != wanted:
-            part.x = np.stack([conform(image, (len(image), *wanted)) for image in part.x])
-    return parts
-
-
-def _read(path: Path, size: tuple[int, int] | None) -> TrainAndTest:
+    path, wanted = Path(path).expanduser(), None if size is None else pair("size", size)
+    white = None if white is None else real("white", white, low=1e-30)
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     if not path.is_dir():
-        return _read_file(path)
+        return assemble(_read_file(path, label), wanted, white)
     files = _visible_files(path)
-    if idx := [file for file in files if set_name(file) is not None]:
-        return read_idx_files(path, idx)
-    tables = [file for file in files if file.name.lower().endswith((".npz", *TABLES))]
+    paired = [file for file in files if set_name(file) is not None]
+    if paired := [file for file in paired if file.suffix.lower() != ".npz"] or paired:
+        return assemble(read_pairs(path, paired), wanted, white)
+    tables = [file for file in files if file.name.lower().endswith((".npz", *TABLES[:-1]))]
     pictured = {file.parent for file in files if file.suffix.lower() in SUFFIXES}
     if len(pictured - {path}) > 1 or (pictured and not tables):
-        return read_folders(path, [file for file in files if is_image(file)], size)
+        return assemble(read_folders(path, list(filter(is_image, files)), wanted, white), None, white and 1)
     if tables:
-        return _read_tables(path, tables)
+        return assemble(_read_tables(path, tables, label), wanted, white)
     raise ValueError(f"{path}: found no IDX files, .npz, CSV or images; if they are in an archive, unpack it")
 
 
-def _read_tables(folder: Path, files: list[Path]) -> TrainAndTest:
+def _read_tables(folder: Path, files: list[Path], label: str | None) -> dict[str, Part]:
     """A folder's only ``.npz`` or CSV file, or its CSV files that are named train and test."""
     if len(files) == 1 and not part_named(files[0].name):
-        return _read_file(files[0])
+        return _read_file(files[0], label)
     parts = {file: part for file in files if file.suffix != ".npz" and (part := part_named(file.name))}
     if not parts:
         raise ValueError(f"{folder}: give the path of one of {[file.name for file in files]}")
     for file in files:
         if file not in parts and "submission" not in file.name.lower():
-            warnings.warn(f"left out {file}, which is not a CSV file named train or test", stacklevel=4)
-    chosen = by_part(folder, ((part, file) for file, part in parts.items()))
-    return assemble({part: read_csv(file) for part, file in chosen.items()})
+            warnings.warn(f"left out {file}, which is not a CSV file named train or test", stacklevel=3)
+    return {part: read_csv(file, label) for part, file in by_part(folder, zip(parts.values(), parts)).items()}
 
 
-def _read_file(path: Path) -> TrainAndTest:
-    if (name := set_name(path)) is not None:  # one IDX file stands for its set
-        return read_idx_files(path.parent, [f for f in path.parent.iterdir() if f.is_file() and set_name(f) == name])
+def _read_file(path: Path, label: str | None) -> dict[str, Part]:
+    if (name := set_name(path)) is not None:  # one file stands for its set
+        beside = [file for file in path.parent.iterdir() if file.is_file() and set_name(file) == name]
+        return read_pairs(path.parent, beside)
     if path.suffix.lower() == ".npz":
         return read_npz(path)
-    if path.name.lower().endswith((*TABLES, ".txt")):
-        return assemble({"train": read_csv(path)})
+    if path.name.lower().endswith(TABLES):
+        return {"train": read_csv(path, label)}
     raise ValueError(f"{path}: expected a folder, an IDX file, an .npz or a CSV; if it is an archive, unpack it")
 
 

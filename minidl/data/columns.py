@@ -1,0 +1,92 @@
+"""Which columns of a table are pixels, and which is the label. Where that is not clear, the user is asked."""
+
+import re
+import statistics
+
+import numpy as np
+
+from ..backend import Array
+from .parts import NOT_IMAGES, is_square, natural
+
+NUMBER = re.compile(r"\s*[-+]?(\d+(?:[.,]\d*)?|[.,]\d+)(e[-+]?\d+)?\s*", re.I)
+LABEL = re.compile(
+    r"y|([a-z]+[ _])?(labels?|class(es)?|target|digit|category|character|letter|species)([ _]?(id|name))?", re.I
+)
+INDEX = re.compile(r"|unnamed: ?\d+|index|(image)?[ _]?(id|name)|(file|path)[ _]?(name|path)?", re.I)
+ASK = "say which with label= or --label: {}, or none"
+
+
+def is_header(cells: list[str]) -> bool:
+    numbers = [cell.strip() for cell in cells if NUMBER.fullmatch(cell)]
+    words = [cell.strip() for cell in cells if cell.strip() and not NUMBER.fullmatch(cell)]
+    # pandas names columns 0, 1, 2..., and a label column that is joined on may be a second 0.
+    runs = (numbers, numbers[1:], numbers[:-1]) if len(numbers) > 256 else (numbers,)
+    counting = any(run == list(map(str, range(start, start + len(run)))) for run in runs for start in (0, 1))
+    named = not cells[0].strip() or any(LABEL.fullmatch(word) or INDEX.fullmatch(word) for word in words)
+    if counting and 8 < len(numbers) <= 256 and not named:
+        raise ValueError("its first row counts upwards, so it could be pixels or a header: name the columns")
+    return len(words) > len(numbers) or (counting and (named or len(numbers) > 256))
+
+
+def find_columns(names: list[str], label: str | None) -> tuple[list[int], list[int]]:
+    """The pixels' columns in order, and the label's: none, one, or the pixels' two ends if only the values can tell."""
+    columns = [i for i, name in enumerate(names) if name == label or not INDEX.fullmatch(name)]
+    labels = [i for i in columns if names[i] == label] or [i for i in columns if LABEL.fullmatch(names[i])]
+    unnamed = [i for i in columns if i not in labels]
+    stems = [re.sub(r"\d.*", "#", name) for name in names]
+    usual = statistics.mode([stems[i] for i in unnamed] or [""])
+    pixels = [i for i in unnamed if stems[i] == usual and "#" in usual]
+    if len(unnamed) - len(pixels) > min(len(pixels), 8):  # a spreadsheet's A, B, C... or else measurements
+        if len(unnamed) < 64:
+            raise ValueError(f"its columns are {names[:8]}, {NOT_IMAGES}")
+        pixels = unnamed
+    others = [names[i] for i in sorted({*columns} - {*pixels})]
+    if label in ("first", "last") and (others or not is_square(len(pixels))):
+        labels = [columns[0 if label == "first" else -1]]
+        pixels = [i for i in pixels if i not in labels]
+    elif label == "none":
+        labels = []
+    elif others and (len(labels) != 1 or label not in (None, names[labels[0]])):
+        raise ValueError(f"cannot tell which column is the label: {ASK.format(', '.join(map(repr, others[:8])))}")
+    if len({re.sub(r"[\d.]+", "#", names[i], count=1) for i in pixels}) == 1:
+        pixels.sort(key=lambda i: natural(names[i]))  # in case pixel10 was sorted before pixel2
+    if not (label or labels) and is_square(len(pixels) - 1) and len({stems[i] for i in pixels}) == 1:
+        return pixels, [min(pixels), max(pixels)]
+    if not is_square(len(pixels)):
+        raise ValueError(
+            f"{len(pixels)} columns do not make a square grey image: "
+            'in a header row, name the label column "label" and any column to leave out "id"'
+        )
+    return pixels, labels
+
+
+def label_end(first: list[str], last: list[str], between: Array) -> int:
+    """0 if the first column is the label, and 1 if the last is. The other is a pixel, and looks like its neighbour."""
+    odd = []
+    for cells, neighbour in (first, between[:, 0]), (last, between[:, -1]):
+        numbers = np.array([float(cell.replace(",", ".")) for cell in cells if NUMBER.fullmatch(cell)])
+        texts = len(numbers) < 0.9 * sum(map(bool, cells)) or not any(cells)
+        counts = len(set(cells)) > 10 and (
+            len(set(cells)) == len(cells) or np.mean(np.diff(numbers, prepend=0) == 1) > 0.4
+        )
+        if counts and (texts or oddness(numbers, neighbour) >= 0.4):
+            raise ValueError(
+                f"a column at one end counts or differs in every row, as an index does: {ASK.format('first, last')}"
+            )
+        odd.append(2 if texts else oddness(numbers, neighbour))
+    if max(odd) < 0.4 or 2 * min(odd) > max(odd):
+        raise ValueError(f"the label could be the first or the last column: {ASK.format('first, last')}")
+    return odd.index(max(odd))
+
+
+def oddness(column: Array, neighbour: Array) -> float:
+    """From 0 to 1, how far a column is like class numbers, and unlike the pixels beside it."""
+    values = np.unique(column)
+    if (values % 1).any() or not values.any():
+        return 0
+    if not neighbour.any():
+        return 1
+    if values[-1] >= 2 * len(values) + 10:  # class numbers leave few gaps
+        return 0
+    ranks = [np.searchsorted(np.sort(a), np.union1d(values, neighbour), "right") / len(a) for a in (column, neighbour)]
+    return float(np.abs(ranks[0] - ranks[1]).max())  # the widest gap between their distributions
