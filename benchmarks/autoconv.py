@@ -10,12 +10,13 @@ import numpy as np
 from scipy.optimize import nnls
 from tqdm import tqdm
 
-from minidl.ops import columns, cost
-from minidl.ops.fourier import FourierConv
-from minidl.ops.geometry import ConvShape, Window
-from minidl.ops.memory import empty
-from minidl.ops.outputs import Output
-from minidl.ops.threads import sharing_cores
+from minidl.engine.tuned import columns, cost
+from minidl.engine.tuned.fourier import FourierConv
+from minidl.engine.tuned.geometry import ConvShape, Grid
+from minidl.engine.tuned.memory import empty
+from minidl.engine.tuned.outputs import Output
+from minidl.engine.tuned.threads import sharing_cores
+from minidl.layers.windows import Window
 
 FIT_SEED, CHECK_SEED = 1, 4
 
@@ -41,8 +42,8 @@ def random_shapes(seed):
 
 
 def make_shape(samples, channels, filters, size, kernel, stride=1, padding=0, groups=1):
-    weight_shape = (filters, channels // groups, kernel, kernel)
-    return ConvShape.of((samples, channels, size, size), weight_shape, Window(kernel, stride, padding), groups)
+    grid = Grid.of(Window(kernel, stride, padding), (samples, channels, size, size))
+    return ConvShape(samples, groups, channels // groups, filters // groups, grid)
 
 
 def measure(shape, plans, rounds):
@@ -53,17 +54,19 @@ def measure(shape, plans, rounds):
     x = random(out=empty((shape.groups * shape.channels, rows.size, cols.size, shape.samples), weight))
     dy = random(out=empty(shape.output_shape, weight))
 
-    def run(plan):
-        start = time.perf_counter()
+    def both_passes(plan):
         y = Output(dy.shape, x, bias)
         if plan is None:
             columns.forward(x, weight, shape, y)
             columns.backward(y.gradient(dy), x, weight, shape, need_dx=True)
         else:
-            with sharing_cores(x):
-                fourier = FourierConv(x, weight, shape, plan, keep=True)
-                fourier.forward(y)
-                fourier.backward(y.gradient(dy), need_dx=True)
+            fourier = FourierConv(x, weight, shape, plan, keep=True)
+            fourier.forward(y)
+            fourier.backward(y.gradient(dy), need_dx=True)
+
+    def run(plan):
+        start = time.perf_counter()
+        sharing_cores(partial(both_passes, plan))
         return time.perf_counter() - start
 
     slowest = max(run(plan) for plan in plans)
@@ -73,7 +76,7 @@ def measure(shape, plans, rounds):
 
 def sample_plans(shape, random):
     """For each transform, the plan that the model likes best and two that it likes less."""
-    ranked = sorted((cost.estimate(shape, plan, False), plan.size, id(plan), plan) for plan in cost.plans(shape, False))
+    ranked = sorted((cost.estimate(shape, plan), plan.size, id(plan), plan) for plan in cost.plans(shape))
     for kind in {plan.kind: None for *_, plan in ranked}:
         near = [plan for guess, *_, plan in ranked if plan.kind is kind and guess < min(2.5 * ranked[0][0], 4e8)]
         yield from dict.fromkeys([near[0], *(near[i] for i in random.integers(len(near), size=2))] if near else [])
@@ -90,7 +93,7 @@ def fit(measured):
     """The weights, none negative, with the least relative error."""
     rows = {}
     for shape, plan, seconds in measured:
-        counts = cost.fourier_counts(shape, plan, False) if plan else cost.im2col_counts(shape, False)
+        counts = cost.fourier_counts(shape, plan) if plan else cost.im2col_counts(shape)
         relative = {name: count / (seconds * 1e9) for name, count in counts.items()}
         rows.setdefault(plan.kind.__name__ if plan else "im2col", []).append(relative)
     weights = {}
@@ -106,12 +109,12 @@ def check(count):
     unseen = (shape for shape in random_shapes(CHECK_SEED) if shape not in fitted)
     losses = []
     for _, shape in zip(tqdm(range(count)), unseen):
-        times = dict(zip(("im2col", "fft"), measure(shape, [None, cost.choose_plan(shape, False)], rounds=5)))
-        losses.append((times[cost.choose_method(shape, False)] / min(times.values()), shape))
+        times = dict(zip(("im2col", "fft"), measure(shape, [None, cost.choose_plan(shape)], rounds=5)))
+        losses.append((times[cost.choose_method(shape)] / min(times.values()), shape))
     hits = sum(loss <= 1.15 for loss, _ in losses)
     print(f"within 15% of the quicker method on {hits} of {count} unseen shapes ({hits / count:.1%}); the worst:")
     for loss, shape in sorted(losses, reverse=True)[:5]:
-        print(f"  {loss:.2f} times, {cost.choose_method(shape, False)}: {shape}")
+        print(f"  {loss:.2f} times, {cost.choose_method(shape)}: {shape}")
 
 
 def chart(path):
@@ -121,8 +124,8 @@ def chart(path):
     kernels = [1, 3, 5, 7, 9, 11, 15, 21]
     for axes, sizes in zip(figure.subplots(1, 3), [(64, 1, 32, 28), (8, 16, 16, 64), (1, 1, 1, 512)]):
         shapes = [make_shape(*sizes, kernel, padding=kernel // 2) for kernel in kernels]
-        times = 1e3 * np.array([measure(shape, [None, cost.choose_plan(shape, False)], 9) for shape in shapes])
-        chosen = [row[int(cost.choose_method(shape, False) == "fft")] for row, shape in zip(times, shapes)]
+        times = 1e3 * np.array([measure(shape, [None, cost.choose_plan(shape)], 9) for shape in shapes])
+        chosen = [row[int(cost.choose_method(shape) == "fft")] for row, shape in zip(times, shapes)]
         axes.semilogy(kernels, times, label=["Conv", "FFTConv"])
         axes.semilogy(kernels, chosen, "ko", fillstyle="none", label="AutoConv's choice")
         title = "batch {0}, {3}×{3}\n{1} to {2} channels".format(*sizes)

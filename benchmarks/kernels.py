@@ -3,7 +3,7 @@
 import numpy as np
 
 import minidl as dl
-from minidl.ops.threads import thread_count
+from minidl.engine.tuned.threads import thread_count
 
 
 def noise(*shape, seed=0):
@@ -51,7 +51,7 @@ def seven_layers(who, k, device="cpu"):
     if who == "minidl":
         net = dl.Sequential(*(layer for _ in weights for layer in (dl.FFTConv(1, 1, k, bias=False), dl.ReLU())))
         net.load_state_dict({f"{2 * i}.weight": weight for i, weight in enumerate(weights)})
-        net, x = net.to(device), dl.to_device(x, device)
+        net, x = dl.compile(net).to(device), dl.to_device(x, device)
         return lambda: dl.to_numpy(net(x)[0, 0, :64, :64])
     if who == "scipy":
         from scipy import fft, signal
@@ -88,10 +88,11 @@ def both_passes(who, shape, filters, k, groups=1, padding=0):
     if who == "minidl":
         layer = dl.FFTConv(shape[1], filters, k, padding=padding, groups=groups, bias=False)
         layer.load_state_dict({"weight": weight})
+        fast = dl.compile(layer)
 
         def run():
-            y, cache = layer.forward(x)
-            return sample(y, layer.backward(dy, cache), layer.weight.grad)
+            y, cache = fast.forward(x)
+            return sample(y, fast.backward(dy, cache), layer.weight.grad)
 
         return run
     torch, convolve = torch_convolution(who)

@@ -38,17 +38,19 @@ def batch(samples, shape):
     return random.random((samples, *shape), np.float32), random.integers(10, size=samples)
 
 
-def our_step(name, samples=64, conv="AutoConv", device="cpu"):
+def our_step(name, samples=64, conv="AutoConv", device="cpu", plain=False):
     net, shape = build(name, conv)
+    net = dl.compile(net)
     x, y = (dl.to_device(array, device) for array in batch(samples, shape))
     optimizer = dl.Adam(net.to(device).parameters())
     loss_function = dl.softmax_loss if device == "cpu" else dl.losses.cross_entropy  # as in fit
 
     def run():
-        logits, cache = net.forward(x)
-        loss, dlogits = loss_function(logits, y)
-        net.backward_params(dlogits, cache)
-        optimizer.step()
+        with dl.engine.switched_off(plain):
+            logits, cache = net.forward(x)
+            loss, dlogits = loss_function(logits, y)
+            net.backward_params(dlogits, cache)
+            dl.engine.step(optimizer)  # as in fit
         return float(loss)
 
     return run

@@ -16,7 +16,7 @@ import minidl as dl
 
 
 def layer(kind, shape, filters, k):
-    conv, x = getattr(dl, kind)(shape[1], filters, k), noise(*shape)
+    conv, x = dl.compile(getattr(dl, kind)(shape[1], filters, k)), noise(*shape)
     return lambda: conv.backward(*conv.forward(x))
 
 

@@ -46,6 +46,9 @@ def methods():
     yield "`mnist_cnn` step, `AutoConv`", "PyTorch default", 1.0, auto, default
     yield "`mnist_cnn` step, `Conv`", "PyTorch default", 1.3, conv, default
     yield "`mnist_cnn` step, `FFTConv`", "minidl `Conv`", 0.928, fft, {"Conv": conv}
+    for name in "AutoConv", "Conv", "FFTConv":
+        plain = partial(nets.our_step, "mnist", conv=name, plain=True)
+        yield f"`mnist_cnn` step, plain, `{name}`", "PyTorch default", 2.5, plain, default
     im2col, loops = (partial(kernels.loops_or_im2col, method) for method in ("im2col", "loops"))
     yield "im2col, ten 3×3 filters on 8×3×32×32", "minidl loops", 0.005, im2col, {"loops": loops}
     yield "`spectral_cnn` step", "minidl `mnist_cnn`", 1.0, partial(nets.our_step, "spectral"), {"mnist": auto}

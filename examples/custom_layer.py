@@ -2,10 +2,10 @@
 
 import argparse
 
+import command_line
 import numpy as np
 
 import minidl as dl
-from minidl import script
 
 
 class Swish(dl.Layer):
@@ -53,4 +53,4 @@ def main():
 
 
 if __name__ == "__main__":
-    script.run(main)
+    command_line.run(main)

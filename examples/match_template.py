@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
+import command_line
 import numpy as np
 from scipy import ndimage
 
 import minidl as dl
-from minidl import script
 
 
 def main():
@@ -83,4 +83,4 @@ def draw(image, template, scores, matches):
 
 
 if __name__ == "__main__":
-    script.run(main)
+    command_line.run(main)

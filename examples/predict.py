@@ -5,10 +5,10 @@ import csv
 import functools
 from pathlib import Path
 
+import command_line
 import numpy as np
 
 import minidl as dl
-from minidl import script
 from minidl.data.sources import TABLES
 
 
@@ -23,7 +23,7 @@ def main():
         action=argparse.BooleanOptionalAction,
         help="clean images up as MNIST's were (default: if the model's training images were like that)",
     )
-    script.add_reading_options(parser)
+    command_line.add_reading_options(parser)
     args = parser.parse_args()
     tables = [path for path in args.inputs if path.name.lower().endswith(TABLES)]
     images = [path for path in args.inputs if path not in tables]
@@ -80,4 +80,4 @@ def label_table(net, path, out, label, white):
 
 
 if __name__ == "__main__":
-    script.run(main)
+    command_line.run(main)

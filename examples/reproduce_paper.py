@@ -6,11 +6,11 @@ import statistics
 import time
 from pathlib import Path
 
+import command_line
 import numpy as np
 from tqdm import tqdm
 
 import minidl as dl
-from minidl import script
 
 CONVS = {"ordinary": dl.Conv, "Fourier": dl.FFTConv}
 # The paper's figures, ordinary then Fourier, from PyTorch 1.8 on an RTX 2070.
@@ -29,7 +29,13 @@ def main():
     parser.add_argument("--quick", action="store_true", help="a small version that takes seconds")
     parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:N, or auto (the default)")
     parser.add_argument("--out", type=Path, default="runs/paper", metavar="DIR", help="default runs/paper")
+    parser.add_argument("--plain", action="store_true", help="run only the plain layers, without the engine")
     args = parser.parse_args()
+    with dl.engine.switched_off(args.plain):
+        reproduce(args)
+
+
+def reproduce(args):
     device = dl.resolve_device(args.device)
     figure = dl.plots.new_figure(6, 3.8)  # first, so that a missing matplotlib shows before the training
     args.out.mkdir(parents=True, exist_ok=True)
@@ -77,7 +83,7 @@ def time_large_kernels(device, side, rounds):
     times = {}
     for k in tqdm(PAPER_KERNELS, "kernel sizes"):
         nets = [
-            dl.Sequential(*(layer for _ in range(7) for layer in (conv(1, 1, k), dl.ReLU()))).to(device)
+            dl.compile(dl.Sequential(*(layer for _ in range(7) for layer in (conv(1, 1, k), dl.ReLU())))).to(device)
             for conv in CONVS.values()
         ]
         _, *measured = [[seconds(net) for net in nets] for _ in range(1 + rounds)]  # the first round warms up
@@ -118,4 +124,4 @@ def table(runs, times, device):
 
 
 if __name__ == "__main__":
-    script.run(main)
+    command_line.run(main)

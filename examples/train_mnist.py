@@ -1,90 +1,58 @@
 """Train the Fourier CNN paper's network on MNIST, or on your own images."""
 
-import zlib
-from pathlib import Path
-
+import command_line
 import numpy as np
 
 import minidl as dl
-from minidl import script
-
-CONVS = {"auto": dl.AutoConv, "im2col": dl.Conv, "fft": dl.FFTConv}
 
 
-def main():
-    args = parse_options()
-    device = dl.resolve_device(args.device)
-    train, test = read_data(args)
-    shape = train.x.shape[1:]
-    print(f"{len(train):,} training and {len(test):,} test images of {len(train.classes)} classes, on {device}")
+def make_net(Conv, shape, classes):
+    """``Conv`` is dl.Conv, dl.FFTConv or dl.AutoConv. They compute the same thing in different ways."""
+    padding = 2 if min(shape[1:]) < 16 else 0  # or nothing would be left of a small image
+    # Each 5x5 convolution looks for patterns, and each pool halves the maps. The shapes are those for one MNIST digit.
+    features = dl.Sequential(
+        Conv(shape[0], 32, 5, padding=padding),  # 1x28x28 to 32x24x24
+        dl.MaxPool(2),  # to 32x12x12
+        dl.ReLU(),
+        Conv(32, 64, 5, padding=padding),  # to 64x8x8
+        dl.MaxPool(2),  # to 64x4x4
+        dl.ReLU(),
+        dl.Flatten(),  # to 1024 numbers
+    )
+    count = features(np.zeros((1, *shape), np.float32)).shape[1]  # calling a layer runs it, here on one blank image
+    # Two affine layers turn those numbers into a score for each class.
+    return dl.Sequential(*features, dl.Affine(count, 128), dl.ReLU(), dl.Affine(128, classes))
 
+
+def train_and_test(args):
+    # 1. The data. train.x holds the images, (N, C, H, W) from 0 to 1, and train.y holds their class numbers.
+    train, test = command_line.read_data(args)
+    shape, classes = train.x.shape[1:], len(train.classes)
+    print(f"{len(train):,} training and {len(test):,} test images of {classes} classes, on {args.device}")
+
+    # 2. The net. The seed fixes its first weights and the order of the batches, so that a run repeats.
     dl.seed(args.seed)
-    net = dl.models.mnist_cnn(CONVS[args.conv], len(train.classes), input_shape=shape).to(device)
+    net = make_net(args.conv, shape, classes).to(args.device)
+    net.notes = command_line.notes(args, train)
+    print(dl.compile(net).summary(shape, batch_size=args.batch_size))
+
+    # 3. Training. For each batch, fit runs forward, the loss, backward and a step. explicit_loop.py spells that out.
     optimizer = dl.Adam(net.parameters(), lr=args.lr)
-    print(net.summary(shape, batch_size=args.batch_size))
-
-    # Notes are saved with the net, for predict.py. A checkpoint whose notes differ is refused.
-    net.notes = {name: getattr(args, name) for name in ("batch_size", "seed", "limit")}
-    net.notes["digits"] = dl.data.looks_like_mnist(train.x)
-    net.notes["data checksum"] = zlib.crc32(train.y, zlib.crc32(train.x))
-    if args.white:
-        net.notes["white"] = args.white
-
     records = dl.fit(
         net, optimizer, train, test, epochs=args.epochs, batch_size=args.batch_size, checkpoint=args.checkpoint
     )
+
+    # 4. The result, on images that the net has not learnt from.
     if args.out:
-        write_results(args.out, net, train, records)
+        command_line.write_results(args.out, net, train, records)
     print(f"test accuracy: {dl.evaluate(net, test).accuracy:.2%}")
 
 
-def parse_options():
-    parser = script.parser(__doc__, epochs=5)
-    parser.add_argument("--conv", choices=CONVS, default="auto", help="how to convolve (default auto)")
-    parser.add_argument("--batch-size", type=script.count, default=64, help="default 64")
-    parser.add_argument("--lr", type=script.rate, default=0.001, help="Adam's learning rate (default 0.001)")
-    parser.add_argument("--data", metavar="PATH", help="IDX files, an .npz, a CSV or class folders, instead of MNIST")
-    parser.add_argument("--size", type=script.count, metavar="N", help="stretch the images of --data to NxN")
-    script.add_reading_options(parser)
-    parser.add_argument("--out", type=Path, metavar="DIR", help="write model.safetensors and curves.png here")
-    parser.add_argument(
-        "--checkpoint", nargs="?", const=True, metavar="FILE", help="save each epoch, and resume (default: in --out)"
-    )
-    args = parser.parse_args()
-    if (args.size or args.label or args.white) and not args.data:
-        parser.error("--size, --label and --white need --data")
-    if args.checkpoint is True:
-        args.checkpoint = (args.out or Path()) / "checkpoint.safetensors"
-    if args.out:
-        args.out.mkdir(parents=True, exist_ok=True)
-        for name in "model.safetensors", "curves.png":
-            dl.storage.check_writable(args.out / name)
-    return args
-
-
-def read_data(args):
-    options = {"size": args.size, "label": args.label, "white": args.white}
-    train, test = dl.data.read_dataset(args.data, **options) if args.data else dl.data.mnist()
-    if train is None or train.y is None or len(train.classes) < 2:
-        raise ValueError(f"{args.data} has no training images with labels of two classes or more")
-    if test is None or test.y is None:
-        train, test = train.split(0.1)
-        print(f"{args.data} has no labelled test part, so {len(test):,} training images are held out as one")
-    if args.limit:  # a random choice, since files are often sorted by class
-        train = train[np.random.default_rng(0).permutation(len(train))[: args.limit]]
-    return train, test
-
-
-def write_results(folder, net, train, records):
-    dl.save(net, folder / "model.safetensors", input_shape=train.x.shape[1:])
-    print(f"wrote {folder / 'model.safetensors'}")
-    (folder / "curves.png").unlink(missing_ok=True)  # an earlier run's must not pass for this one's
-    try:
-        dl.plots.curves(records, folder / "curves.png")
-        print(f"wrote {folder / 'curves.png'}")
-    except ImportError as error:
-        print(f"no curves: {error}")
+def main():
+    args = command_line.mnist_options(__doc__)
+    with dl.engine.switched_off(args.plain):  # then the code in minidl/layers is the code that runs
+        train_and_test(args)
 
 
 if __name__ == "__main__":
-    script.run(main)
+    command_line.run(main)

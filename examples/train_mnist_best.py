@@ -3,8 +3,9 @@
 import functools
 import math
 
+import command_line
+
 import minidl as dl
-from minidl import script
 
 
 def deep_net():
@@ -26,7 +27,7 @@ def main():
 
 
 def options(description):
-    parser = script.parser(description, epochs=8)
+    parser = command_line.training_parser(description, epochs=8)
     parser.add_argument("--validate", action="store_true", help="score on 10,000 held-out training images instead")
     return parser
 
@@ -41,13 +42,14 @@ def train_and_score(args, make_net, make_optimizer, peak_lr, augment):
 
     dl.seed(args.seed)
     net = make_net().to(device)
-    print(f"{net.summary((1, 28, 28))}\ntraining on {device}")
     steps = args.epochs * math.ceil(len(train) / 64)
     optimizer = make_optimizer(net.parameters(), lr=dl.cosine_schedule(peak_lr, steps=steps, warmup=steps // 20))
     loss = functools.partial(dl.softmax_loss, label_smoothing=0.1)
-    dl.fit(net, optimizer, train, epochs=args.epochs, loss=loss, augment=augment)
-    print(f"{'validation' if args.validate else 'test'} accuracy: {dl.evaluate(net, test).accuracy:.2%}")
+    with dl.engine.switched_off(args.plain):
+        print(f"{dl.compile(net).summary((1, 28, 28))}\ntraining on {device}")
+        dl.fit(net, optimizer, train, epochs=args.epochs, loss=loss, augment=augment)
+        print(f"{'validation' if args.validate else 'test'} accuracy: {dl.evaluate(net, test).accuracy:.2%}")
 
 
 if __name__ == "__main__":
-    script.run(main)
+    command_line.run(main)

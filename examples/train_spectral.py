@@ -1,9 +1,9 @@
 """Train a net that stays in the frequency domain on MNIST, or one of two others by the same recipe."""
 
+import command_line
 from train_mnist_best import options, train_and_score
 
 import minidl as dl
-from minidl import script
 
 
 def dense_net():
@@ -25,4 +25,4 @@ def main():
 
 
 if __name__ == "__main__":
-    script.run(main)
+    command_line.run(main)

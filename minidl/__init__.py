@@ -1,15 +1,17 @@
 """minidl: a small deep-learning framework with hand-written backward passes, and convolution by im2col and by FFT."""
 
-from . import data, models, plots
+from . import data, engine, models, plots
 from .backend import array_module, resolve_device, synchronize, to_device, to_numpy
 from .checking import GradientError, gradcheck
 from .data import Dataset
-from .functions import col2im, conv2d, im2col
+from .engine import AutoConv, compile
+from .functions import conv2d
 from .layers.activations import Dropout, LeakyReLU, ReLU, Sigmoid, Tanh
 from .layers.affine import Affine
 from .layers.base import Layer
 from .layers.containers import Frozen, Residual, Sequential
-from .layers.convolution import AutoConv, Conv, FFTConv
+from .layers.convolution import Conv, col2im, im2col
+from .layers.fourier import FFTConv
 from .layers.mode import eval_mode, is_training
 from .layers.normalisation import BatchNorm
 from .layers.pooling import AvgPool, GlobalAvgPool, MaxPool, Upsample
@@ -59,9 +61,11 @@ __all__ = [
     "align",
     "array_module",
     "col2im",
+    "compile",
     "conv2d",
     "cosine_schedule",
     "data",
+    "engine",
     "eval_mode",
     "evaluate",
     "find_matches",

@@ -6,19 +6,25 @@ import numpy as np
 
 from .backend import move, to_numpy
 from .data.dataset import Dataset, places
+from .engine import uncompiled
 from .layers.base import Layer, placement
 from .layers.tensors import Parameter
+
+
+class _Learnt(list[str]):
+    """Names that ``fit`` or ``load`` gave a net, and not its user. If its head lacks them, that head is new."""
 
 
 def name_outputs(net: Layer, classes: Sequence[str] | None) -> None:
     """The names are also kept with the net's last weights, so they follow its head into another ``Sequential``."""
     if classes is not None:
-        net.classes = list(classes)
+        net.classes = _Learnt(classes)
         if head := _head(net):
             head.classes = list(classes)
 
 
 def output_names(net: Layer) -> list[str]:
+    net = uncompiled(net)
     names = net.classes
     if names is None and "classes" not in vars(net) and (head := _head(net)):
         names = head.classes
@@ -39,16 +45,17 @@ def names_to_train(net: Layer, train: Dataset) -> list[str] | None:
     known, names = output_names(net), train.classes
     if not known or not names or names[: len(known)] == known:
         return names or known or None
-    present = set(np.unique(to_numpy(train.y)).tolist()) if train.y.ndim == 1 else range(len(names))
-    new = [names[i] for i, place in enumerate(places(names, known)) if place < 0 and i in present]
-    if len(new) == len(present):  # another task altogether
+    found = places(names, known)
+    if max(found) < 0:  # another task altogether
         return names
+    present = set(np.unique(to_numpy(train.y)).tolist()) if train.y.ndim == 1 else range(len(names))
+    new = [name for i, name in enumerate(names) if found[i] < 0 and i in present]
     device, dtype = placement(net, train.x)
     outputs = max((*net(move(train.x[:1], device).astype(dtype)).shape, 1)[1], 2)  # one output can score two classes
     head = _head(net)
-    if not (head and head.classes):  # a new head, or names that were set by hand
-        return known if not new and len(known) <= outputs else names
-    if new and len(known) + len(new) > outputs:
+    if len(known) > outputs or (new and isinstance(net.classes, _Learnt) and not (head and head.classes)):
+        return names  # for a new head
+    if len(known) + len(new) > outputs:
         raise ValueError(
             f"the net's outputs stand for {known}, and none is left for {new}: give it a new last layer, "
             "or set net.classes = None to let the data's classes take its outputs over"

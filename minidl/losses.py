@@ -3,17 +3,17 @@
 import numpy as np
 
 from .backend import Array, array_module, device_of, move, to_numpy
-from .validation import floating, numeric, real
+from .validation import as_floats, as_numbers, require_float
 
 
 def softmax(logits: Array) -> Array:
     """Probabilities along the last axis."""
-    return array_module(logits).exp(_log_softmax(floating(logits, "logits")))
+    return array_module(logits).exp(_log_softmax(as_floats(logits, "logits")))
 
 
 def softmax_loss(logits: Array, labels: Array, *, label_smoothing: float = 0) -> tuple[Array, Array]:
     """Cross-entropy of ``(N, classes)`` logits with ``(N,)`` class numbers, or with rows of probabilities."""
-    logits, labels = floating(logits, "logits"), numeric(labels, "labels")
+    logits, labels = as_floats(logits, "logits"), as_numbers(labels, "labels")
     check_labels(to_numpy(labels), logits.shape)
     return cross_entropy(logits, move(labels, device_of(logits)), label_smoothing=label_smoothing)
 
@@ -22,7 +22,7 @@ def cross_entropy(logits: Array, labels: Array, *, label_smoothing: float = 0) -
     """``softmax_loss`` for labels that have passed ``check_labels``. It never waits for a GPU."""
     xp, (samples, classes) = array_module(logits), logits.shape
     target = (labels[:, None] == xp.arange(classes) if labels.ndim == 1 else labels).astype(logits.dtype)
-    if smoothing := real("label_smoothing", label_smoothing, high=1):
+    if smoothing := require_float("label_smoothing", label_smoothing, high=1):
         target = target * (1 - smoothing) + smoothing / classes
     log_p = _log_softmax(logits)
     loss = (target * xp.where(target == 0, target, log_p)).sum() / -samples  # a class masked by -inf adds nothing
@@ -53,7 +53,7 @@ def are_probabilities(rows: Array) -> Array:
 
 def mse_loss(y: Array, target: Array) -> tuple[Array, Array]:
     """The mean of ``(y - target)²`` over all elements."""
-    y, target = floating(y, "y"), numeric(target, "target")
+    y, target = as_floats(y, "y"), as_numbers(target, "target")
     if y.shape != target.shape or y.size == 0:
         raise ValueError(f"expected a target of the output's shape {y.shape}, not empty, got {target.shape}")
     error = y - move(target, device_of(y)).astype(y.dtype, copy=False)

@@ -1,9 +1,10 @@
 """Ready-made networks."""
 
+from .engine import AutoConv
 from .layers.activations import ReLU
 from .layers.affine import Affine
 from .layers.containers import Sequential
-from .layers.convolution import AutoConv, Conv
+from .layers.convolution import Conv
 from .layers.normalisation import BatchNorm
 from .layers.pooling import MaxPool
 from .layers.shapes import Flatten

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,8 +10,7 @@ import numpy as np
 from .backend import Array, array_module, device_of, move, to_numpy
 from .layers.base import matching_state
 from .layers.tensors import Parameter
-from .ops.pieces import in_step
-from .validation import real, whole
+from .validation import require_float, require_int
 
 Rate: TypeAlias = float | Callable[[int], float]
 
@@ -26,27 +25,32 @@ class Optimizer:
         for parameter in self.params:
             if not isinstance(parameter, Parameter):
                 raise TypeError(f"expected Parameters, as from net.parameters(), got a {type(parameter).__name__}")
-        self.lr = lr if callable(lr) else real("lr", lr)
+        self.lr = lr if callable(lr) else require_float("lr", lr)
         self.steps = 0
         self._state = [{slot: array_module(p.value).zeros_like(p.value) for slot in slots} for p in self.params]
 
     def step(self) -> None:
         """Apply the gradients, then zero them."""
-        lr = real("lr", self.lr(self.steps) if callable(self.lr) else self.lr)
+        lr = self.next_rate()
+        for value, grad, *state in self.arrays():
+            self.update(lr, value, grad, *state)
+        self.zero_grad()
+
+    def next_rate(self) -> float:
+        """Count a step, and return its learning rate."""
+        lr = require_float("lr", self.lr(self.steps) if callable(self.lr) else self.lr)
         self.steps += 1
+        return lr
 
-        def update(value: Array, grad: Array, *state: Array) -> None:
-            self._update(lr, value, grad, *state)
-            grad[...] = 0
-
+    def arrays(self) -> Iterator[tuple[Array, ...]]:
+        """Each parameter's value, gradient and state. The state follows it through ``to`` and ``astype``."""
         for parameter, state in zip(self.params, self._state):
-            value = parameter.value
-            for slot in state:  # the state follows its parameter through .to and .astype
-                state[slot] = move(state[slot], device_of(value)).astype(value.dtype, copy=False)
-            in_step(update, value, parameter.grad, *state.values())
+            for slot in state:
+                state[slot] = move(state[slot], device_of(parameter.value)).astype(parameter.value.dtype, copy=False)
+            yield parameter.value, parameter.grad, *state.values()
 
-    def _update(self, lr: float, value: Array, grad: Array, *state: Array) -> None:
-        """Change ``value`` and ``state`` in place. ``grad`` is free to use as scratch."""
+    def update(self, lr: float, value: Array, grad: Array, *state: Array) -> None:
+        """Change ``value`` and ``state`` in place."""
         raise NotImplementedError
 
     def zero_grad(self) -> None:
@@ -61,7 +65,7 @@ class Optimizer:
         """Copy in exactly what ``state_dict`` gives, or change nothing."""
         like = {f"{i}.{slot}": p.value for i, p in enumerate(self.params) for slot in self._state[i]}
         values = matching_state(state, {**self._named_state(), **like})
-        self.steps = whole("steps", int(values["steps"]), least=0)
+        self.steps = require_int("steps", int(values["steps"]), least=0)
         self._state = [{slot: values[f"{i}.{slot}"] for slot in slots} for i, slots in enumerate(self._state)]
 
     def _named_state(self) -> dict[str, Array]:
@@ -77,15 +81,16 @@ class SGD(Optimizer):
     """``velocity = momentum * velocity + grad + weight_decay * value``, then ``value -= lr * velocity``."""
 
     def __init__(self, params: Iterable[Parameter], lr: Rate, momentum: float = 0, weight_decay: float = 0):
-        self.momentum, self.weight_decay = real("momentum", momentum, high=1), real("weight_decay", weight_decay)
+        self.momentum, self.weight_decay = (
+            require_float("momentum", momentum, high=1),
+            require_float("weight_decay", weight_decay),
+        )
         super().__init__(params, lr, ("velocity",))
 
-    def _update(self, lr: float, value: Array, grad: Array, *state: Array) -> None:
+    def update(self, lr: float, value: Array, grad: Array, *state: Array) -> None:
         (velocity,) = state
-        if self.weight_decay:
-            grad += self.weight_decay * value
         velocity *= self.momentum
-        velocity += grad
+        velocity += grad + self.weight_decay * value
         value -= lr * velocity
 
     def settings(self) -> dict[str, Any]:
@@ -93,30 +98,29 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """``value -= lr * mean / (sqrt(square) + eps)``, from bias-corrected running means of ``grad`` and ``grad²``."""
+    """``value -= lr * mean / (sqrt(mean_square) + eps)``, from fading averages of ``grad`` and ``grad²``."""
 
     def __init__(
         self, params: Iterable[Parameter], lr: Rate = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8
     ):
-        self.betas, self.eps = tuple(real("each of betas", beta, high=1) for beta in betas), real("eps", eps)
+        self.betas, self.eps = (
+            tuple(require_float("each of betas", beta, high=1) for beta in betas),
+            require_float("eps", eps),
+        )
         if len(self.betas) != 2 or 1 in self.betas:
             raise ValueError(f"betas must be two numbers below 1, got {betas}")
         super().__init__(params, lr, ("total", "squares"))
 
-    def _update(self, lr: float, value: Array, grad: Array, *state: Array) -> None:
-        xp, (total, squares), (beta1, beta2) = array_module(value), state, self.betas
+    def update(self, lr: float, value: Array, grad: Array, *state: Array) -> None:
+        (total, squares), (beta1, beta2) = state, self.betas
         total *= beta1
         total += grad
-        grad *= grad
         squares *= beta2
-        squares += grad
-        # The state is decayed sums. Dividing by the sums of their weights, as scalars, makes them means.
-        weight1, weight2 = ((1 - beta**self.steps) / (1 - beta) for beta in self.betas)
-        change = xp.sqrt(squares, out=grad)
-        change += self.eps * math.sqrt(weight2)
-        xp.divide(total, change, out=change)
-        change *= lr * math.sqrt(weight2) / weight1
-        value -= change
+        squares += grad**2
+        # Each sum weighs its terms by 1, beta, beta²... Dividing by those weights' sum is Adam's "bias correction".
+        mean = total / ((1 - beta1**self.steps) / (1 - beta1))
+        mean_square = squares / ((1 - beta2**self.steps) / (1 - beta2))
+        value -= lr * mean / (array_module(value).sqrt(mean_square) + self.eps)
 
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "betas": list(self.betas), "eps": self.eps}
@@ -133,12 +137,12 @@ class AdamW(Adam):
         eps: float = 1e-8,
         weight_decay: float = 0.01,
     ):
-        self.weight_decay = real("weight_decay", weight_decay)
+        self.weight_decay = require_float("weight_decay", weight_decay)
         super().__init__(params, lr, betas, eps)
 
-    def _update(self, lr: float, value: Array, grad: Array, *state: Array) -> None:
+    def update(self, lr: float, value: Array, grad: Array, *state: Array) -> None:
         value *= 1 - lr * self.weight_decay
-        super()._update(lr, value, grad, *state)
+        super().update(lr, value, grad, *state)
 
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "weight_decay": self.weight_decay}
@@ -146,8 +150,8 @@ class AdamW(Adam):
 
 def cosine_schedule(peak: float, *, steps: int, warmup: int = 0) -> Callable[[int], float]:
     """A rate for each step from 0: a straight rise over ``warmup`` steps, then half a cosine to 0 at ``steps``."""
-    peak = real("peak", peak)
-    if whole("warmup", warmup, least=0) >= whole("steps", steps):
+    peak = require_float("peak", peak)
+    if require_int("warmup", warmup, least=0) >= require_int("steps", steps):
         raise ValueError(f"warmup must be less than steps ({steps}), got {warmup}")
     return functools.partial(_cosine_rate, peak, steps, warmup)  # unlike an inner function, it can be pickled
 

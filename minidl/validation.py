@@ -2,14 +2,16 @@
 
 import math
 import numbers
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .backend import Array, array_module
 
+Size: TypeAlias = int | tuple[int, ...]  # one number for all axes, or one for each
 
-def whole(name: str, value: Any, least: int = 1) -> int:
+
+def require_int(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise TypeError(f"{name} must be a whole number, got {value!r}")
     if int(value) < least:
@@ -17,17 +19,15 @@ def whole(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
-def pair(name: str, value: Any, least: int = 1) -> tuple[int, int]:
-    """``(h, w)`` from one whole number or two."""
-    if type(value) is int and value >= least:  # the usual case, which every call of a layer meets
-        return value, value
-    both = value if isinstance(value, tuple | list) else (value, value)
-    if len(both) != 2:
-        raise ValueError(f"{name} must be a whole number or (h, w), got {value!r}")
-    return whole(name, both[0], least), whole(name, both[1], least)
+def require_sizes(name: str, value: Any, count: int = 2, least: int = 1) -> tuple[int, ...]:
+    """A whole number for each of ``count`` axes, from one for all or one for each."""
+    sizes = value if isinstance(value, tuple | list) else [value] * count
+    if len(sizes) != count:
+        raise ValueError(f"{name} must be a whole number, or one for each of {count} axes, got {value!r}")
+    return tuple(require_int(name, size, least) for size in sizes)
 
 
-def real(name: str, value: Any, low: float = 0, high: float = math.inf) -> float:
+def require_float(name: str, value: Any, low: float = 0, high: float = math.inf) -> float:
     """A finite Python float. A NumPy float64 would turn float32 arrays into float64."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, got {value!r}")
@@ -36,7 +36,7 @@ def real(name: str, value: Any, low: float = 0, high: float = math.inf) -> float
     return float(value)
 
 
-def numeric(x: Any, name: str = "x") -> Array:
+def as_numbers(x: Any, name: str = "x") -> Array:
     """``x`` as an array of real numbers, on the device where it is."""
     x = array_module(x).asarray(x)
     if x.dtype.kind not in "biuf":
@@ -44,9 +44,9 @@ def numeric(x: Any, name: str = "x") -> Array:
     return x
 
 
-def floating(x: Any, name: str = "x") -> Array:
+def as_floats(x: Any, name: str = "x") -> Array:
     """``x`` as float32, unless it is float64 already."""
-    x = numeric(x, name)
+    x = as_numbers(x, name)
     return x.astype(np.float64 if x.dtype.kind == "f" and x.dtype.itemsize >= 8 else np.float32, copy=False)
 
 

@@ -1,3 +1,4 @@
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -44,6 +45,23 @@ def peak_bytes(function):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def calls(function):
+    """The ``(file, name)`` of each of minidl's functions that it enters on this thread."""
+
+    def note(frame, event, _):
+        _, inside, file = frame.f_code.co_filename.replace("\\", "/").rpartition(f"{ROOT.as_posix()}/minidl/")
+        if event == "call" and inside and not frame.f_code.co_name.startswith("<"):
+            seen.add((file, frame.f_code.co_qualname))
+
+    seen = set()
+    sys.setprofile(note)
+    try:
+        function()
+    finally:
+        sys.setprofile(None)
+    return seen
 
 
 def small_net():

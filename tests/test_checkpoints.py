@@ -125,6 +125,7 @@ def test_other_data_and_other_settings_are_refused(tmp_path):
         ({"net": small_net().astype(np.float64)}, "precision was 'float32', now 'float64'"),
         ({"loss": functools.partial(dl.softmax_loss, label_smoothing=0.1)}, "label_smoothing was None, now 0.1"),
         ({"augment": dl.data.RandomAffine(shift=1)}, "shift was 0.5, now 1.0"),
+        ({"loss": functools.partial(dl.softmax_loss, weights=[5, 1])}, r"weights was None, now \[5, 1\]"),
         ({"augment": None}, "augment was"),
         ({"make_optimizer": schedule(90)}, "different schedule"),
     ]:
@@ -186,6 +187,8 @@ run(sys.argv[1], 3, on_epoch=lambda record: print(flush=True) or sys.stdin.read(
 
 def test_one_run_at_a_time_and_a_killed_one_blocks_nobody(tmp_path):
     def intrude(record):
+        for path in tmp_path.glob(".*.lock"):
+            path.open().close()  # as a backup would
         with pytest.raises(RuntimeError, match="another run is using"):
             run(tmp_path / "." / "run", 3)
 
@@ -202,5 +205,13 @@ def test_a_file_system_without_locks(tmp_path, monkeypatch):
     def refuse(*args):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    monkeypatch.setattr(pytest.importorskip("fcntl"), "lockf", refuse)
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
     assert len(run(tmp_path / "run", 2)[1]) == 2
+
+
+def test_another_frozen_body_is_another_run(tmp_path):
+    body = small_net()[:-1]
+    for epochs in 1, 2:
+        assert len(run(tmp_path / "run", epochs, dl.Sequential(dl.Frozen(body), dl.Affine(36, 3)))[1]) == epochs
+    with pytest.raises(ValueError, match=r"0\.0\.weight is not trained, and had other values"):
+        run(tmp_path / "run", 2, dl.Sequential(dl.Frozen(small_net()[:-1]), dl.Affine(36, 3)))

@@ -95,3 +95,20 @@ def test_a_refused_call_renames_nothing(net):
 def test_maps_of_classes_are_renumbered_too():
     maps = Dataset(np.zeros((1, 1, 2, 2)), [[[0, 1], [255, 1]]], ["road", "sky"])
     assert maps.numbered_as(["car", "sky", "road"]).y.tolist() == [[[2, 1], [255, 1]]]
+
+
+def test_names_that_were_set_by_hand_count_too(net):
+    twin = small_net()
+    twin.load_state_dict(net.state_dict())
+    twin.classes = list(DATA.classes)
+    with pytest.raises(ValueError, match="none is left"):
+        train(twin, Dataset(DATA.x, DATA.y, ["left", "middle", "top"]))
+    train(twin, ALONE)
+    assert dl.evaluate(twin, DATA).accuracy > 0.9
+
+
+def test_samples_of_only_a_new_class_renumber_nothing():
+    net = small_net()
+    train(net, ALONE)
+    train(net, DATA[DATA.y == 0])
+    assert net.classes == ["bottom", "middle", "top"]

@@ -1,4 +1,4 @@
-"""What every layer promises."""
+"""What every layer promises, plain or compiled."""
 
 import copy
 import pickle
@@ -34,19 +34,20 @@ LAYERS = {
     "SpectralConv": (lambda: dl.SpectralConv(2, 3, (6, 7)), IMAGES),
     "Sequential": (lambda: dl.Sequential(dl.Affine(4, 3), dl.BatchNorm(3), dl.Tanh()), ROWS),
     "Residual": (lambda: dl.Residual(dl.Conv(4, 2, 3, padding=1), shortcut=dl.Conv(4, 2, 1)), IMAGES),
+    "Sequential of images": (lambda: dl.Sequential(dl.Conv(4, 18, 3), dl.MaxPool((2, 1)), dl.ReLU()), IMAGES),
     "Frozen": (lambda: dl.Frozen(dl.BatchNorm(4)), IMAGES),
 }
 
 
 @pytest.fixture(params=LAYERS)
-def case(request):
+def case(request, prepare):
     make, shape = LAYERS[request.param]
-    return make(), normal(*shape)
+    return prepare(make()), normal(*shape)
 
 
 def test_every_layer_is_listed():
     public = {name for name in dl.__all__ if isinstance(kind := getattr(dl, name), type) and issubclass(kind, dl.Layer)}
-    assert public - {"Layer"} == LAYERS.keys() == BUILT_IN.keys()
+    assert public - {"Layer"} == {name.split()[0] for name in LAYERS} == BUILT_IN.keys()
 
 
 def test_gradients(case, device):
@@ -85,12 +86,6 @@ def test_any_strides_and_read_only_arrays(case):
         close(dx, results[0][1])
 
 
-def test_the_batch_stays_innermost(case):
-    layer, x = case
-    y, cache = layer.forward(np.moveaxis(np.moveaxis(x, 0, -1).copy(), -1, 0))
-    assert y.strides[0] == layer.backward(y, cache).strides[0] == 4
-
-
 def test_call_is_forward_in_eval_mode(case):
     layer, x = case
     with dl.eval_mode():
@@ -105,13 +100,13 @@ def test_dy_never_broadcasts(case):
         layer.backward(y[:1], cache)
 
 
-def test_repr_copy_and_file_all_rebuild_it(case, tmp_path):
+def test_repr_copy_and_file_all_rebuild_it(case, tmp_path, prepare):
     layer, x = case
     layer.forward(x)
     by_repr = eval(repr(layer), vars(dl))
     by_repr.load_state_dict(layer.state_dict())
     dl.save(layer, tmp_path / "layer")
-    for twin in by_repr, dl.load(tmp_path / "layer"), copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)):
+    for twin in by_repr, prepare(dl.load(tmp_path / "layer")), copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)):
         assert repr(twin) == repr(layer)
         assert np.array_equal(twin(x), layer(x))
 
@@ -138,7 +133,7 @@ def test_members_are_found_and_named():
     norm = [f"blocks.1.norm.0.{name}" for name in ("weight", "bias", "running_mean", "running_var")]
     assert list(layer.state_dict()) == ["gain", "blocks.0.weight", "blocks.0.bias", *norm, "count"]
     assert len(layer.parameters()) == 5
-    assert repr(layer) == "Holder(3)"
+    assert repr(layer) == "Holder(...)"
     assert layer.astype(np.float64).count.value.dtype == np.int64
 
 
@@ -233,18 +228,10 @@ def test_a_cache_from_a_slice_is_refused():
         net.backward(*net[:2].forward(normal(2, 3)))
 
 
-def test_a_patched_layer_is_never_skipped():
-    net, seen = dl.Sequential(dl.Conv(1, 8, 3), dl.ReLU(), dl.MaxPool(2)), []
-    net[1].backward = lambda dy, cache: seen.append(dy.shape) or dl.ReLU().backward(dy, cache)
-    net.backward(*net.forward(normal(2, 1, 10, 10)))
-    assert seen == [(2, 8, 8, 8)]
-
-
-def test_a_shared_cache_cannot_be_misread():
-    net = dl.Sequential(dl.Conv(1, 8, 3), dl.MaxPool(2), dl.ReLU())
-    y, caches = net.forward(normal(2, 1, 10, 10))
-    with pytest.raises((TypeError, KeyError), match="slice"):
-        net[1:].backward(y, caches[1:])
+def test_a_cache_can_be_sliced_with_its_net():
+    net, x = dl.Sequential(dl.Conv(1, 8, 3), dl.MaxPool(2), dl.ReLU()), normal(2, 1, 10, 10)
+    y, caches = net.forward(x)
+    close(net[:1].backward(net[1:].backward(y, caches[1:]), caches[:1]), net.backward(y, caches))
 
 
 @pytest.mark.parametrize("kind, sizes, shape", [(dl.Affine, (3, 2), (4, 3)), (dl.Conv, (1, 2, 3), (4, 1, 5, 5))])

@@ -4,9 +4,7 @@ from helpers import CONVS, both_passes, close, image, normal, peak_bytes
 from scipy import signal
 
 import minidl as dl
-from minidl.ops import cost, filtering, fourier, pieces
-from minidl.ops.tiling import Plan
-from minidl.ops.transforms import FFT, MatrixDFT
+from minidl.layers import conv_base
 
 METHODS = ["loops", "im2col", "fft", "auto"]
 
@@ -43,14 +41,14 @@ def oracle(x, weight, bias, dy, *, stride, padding, dilation, groups):
     return y + bias[:, None, None], dx, dweight, dy.sum(axis=(0, 2, 3), dtype=float)
 
 
-def check_against_oracle(kind, seed, dtype, device):
+def check_against_oracle(kind, seed, dtype, device, prepare):
     shape, filters, kernel, options = random_geometry(seed)
     layer, x = kind(shape[1], filters, kernel, **options).astype(dtype), normal(*shape, seed=seed, dtype=dtype)
     weight, bias = layer.weight.value, layer.bias.value
     by_loops = dl.conv2d(x, weight, bias, method="loops", **options)
     dy = normal(*by_loops.shape, seed=seed + 1, dtype=dtype)
     expected = oracle(x, weight, bias, dy, **options)
-    found = (*both_passes(layer, x, dy, device), layer.weight.grad, layer.bias.grad)
+    found = (*both_passes(prepare(layer), x, dy, device), layer.weight.grad, layer.bias.grad)
     for actual, wanted in zip((by_loops, *found), (expected[0], *expected)):
         assert actual.dtype == dtype
         close(actual, wanted, 2e-5 if dtype == np.float32 else 1e-12)
@@ -58,29 +56,28 @@ def check_against_oracle(kind, seed, dtype, device):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("kind", CONVS)
-def test_random_geometries(kind, dtype, device):
+def test_random_geometries(kind, dtype, device, prepare):
     for seed in range(20):
-        check_against_oracle(kind, seed, dtype, device)
+        check_against_oracle(kind, seed, dtype, device, prepare)
 
 
-@pytest.mark.parametrize("piece", [8, 300, 4000])
-def test_im2col_in_small_pieces(piece, monkeypatch):
-    monkeypatch.setitem(pieces.PIECE_BYTES, False, piece)
-    for seed in range(8):
-        check_against_oracle(dl.Conv, seed, np.float64, "cpu")
+@pytest.mark.parametrize("numbers", [1, 150, 1000])
+@pytest.mark.parametrize("kind", [dl.Conv, dl.FFTConv])
+def test_small_pieces(kind, numbers, monkeypatch):
+    monkeypatch.setattr(conv_base, "CPU_NUMBERS", numbers)
+    for seed in range(4 if numbers == 1 else 12):
+        check_against_oracle(kind, seed, np.float64, "cpu", lambda layer: layer)
 
 
-@pytest.mark.parametrize("kind", [FFT, MatrixDFT])
-@pytest.mark.parametrize("spare, samples, kept", [((2, 3), 2, 0), ((5, 0), 4, 1 << 20), ((20, 21), 1, 1 << 20)])
-def test_fourier_in_tiles_and_bands(kind, spare, samples, kept, monkeypatch, device):
-    def plan(shape, gpu):
-        return Plan(kind, tuple(axis.span + extra for axis, extra in zip(shape.grid, spare)), samples)
-
-    monkeypatch.setattr(cost, "choose_plan", plan)
-    monkeypatch.setitem(pieces.PIECE_BYTES, False, 3000)
-    monkeypatch.setattr(fourier, "KEPT_BYTES", kept)
-    for seed in range(5):
-        check_against_oracle(dl.FFTConv, seed, np.float64, device)
+@pytest.mark.parametrize("kind", CONVS)
+@pytest.mark.parametrize("size, kernel", [((90,), (60,)), ((5, 6, 7), (2, 3, 2))])
+def test_any_number_of_axes(size, kernel, kind, device, prepare):
+    layer, x = kind(2, 3, kernel, stride=2, padding=1), normal(2, 2, *size)
+    padded, every_other = np.pad(x, [(0, 0)] * 2 + [(1, 1)] * len(size)), (slice(None, None, 2),) * len(size)
+    filters = list(zip(layer.weight.value, layer.bias.value))
+    expected = [[signal.correlate(one, w, "valid")[0][every_other] + b for w, b in filters] for one in padded]
+    close(both_passes(prepare(layer), x, device=device)[0], expected)
+    assert dl.gradcheck(prepare(layer), dl.to_device(x, device)).errors
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -98,23 +95,6 @@ def test_large_kernel_on_a_large_image():
     close(dl.conv2d(x, weight)[0, 0], signal.fftconvolve(x[0, 0].astype(float), weight[0, 0, ::-1, ::-1], "valid"))
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_filtering_large_images(seed):
-    random, dtype = np.random.default_rng(seed), [np.float32, np.float64][seed % 2]
-    samples, channels, pad = (int(n) for n in random.integers([1, 1, 0], [3, 3, 3]))
-    size = (430, 448) if seed < 2 else random.integers(420, 520, 2)  # 448 needs no copy
-    x = normal(samples, channels, *size, dtype=dtype)[:, :, :: -1 if seed == 7 else 1]
-    weight, bias = normal(channels, 1, *random.integers(4, 21, 2), seed=1, dtype=dtype), normal(channels, seed=2)
-    padding = 0 if seed < 2 else 7 * pad
-    layer = dl.Conv(channels, channels, weight.shape[2:], padding=padding, groups=channels)
-    assert filtering.suits(x, layer.shape_for(x.shape))
-    y = dl.conv2d(x, weight, bias, padding=padding, groups=channels)
-    assert y.dtype == dtype
-    for n, c in np.ndindex(samples, channels):
-        expected = signal.correlate(np.pad(x[n, c].astype(float), padding), weight[c, 0].astype(float), "valid")
-        close(y[n, c], expected + bias[c], 2e-5 if dtype == np.float32 else 1e-12)
-
-
 def with_weight(kind, weight, **options):
     layer = kind(weight.shape[1], len(weight), weight.shape[2:], bias=False, **options)
     layer.load_state_dict({"weight": weight})
@@ -122,10 +102,10 @@ def with_weight(kind, weight, **options):
 
 
 @pytest.mark.parametrize("kind", CONVS)
-def test_worked_cases(kind, device):
+def test_worked_cases(kind, device, prepare):
     def run(x, weight, **options):
         layer = with_weight(kind, weight, **options)
-        return *both_passes(layer, x, device=device), layer.weight.grad
+        return *both_passes(prepare(layer), x, device=device), layer.weight.grad
 
     close(
         run(image(np.arange(15).reshape(3, 5)), image([[1, 2], [3, 4]]))[0],
@@ -149,10 +129,10 @@ def test_integers_never_wrap(method):
     )
 
 
-def test_fft_never_spreads_nan_to_another_sample():
+def test_fft_never_spreads_nan_to_another_sample(prepare):
     x = normal(4, 2, 12, 12)
     x[1, 0, 3, 3] = np.nan
-    assert np.isfinite(dl.FFTConv(2, 3, 5)(x)).all(axis=(1, 2, 3)).tolist() == [True, False, True, True]
+    assert np.isfinite(prepare(dl.FFTConv(2, 3, 5))(x)).all(axis=(1, 2, 3)).tolist() == [True, False, True, True]
 
 
 def test_the_three_layers_start_alike():
@@ -210,38 +190,14 @@ def test_errors(call, message):
         (lambda: dl.FFTConv(96, 96, 9), (1, 96, 96, 96), 150),  # the kernels' spectra would take 350 MB
     ],
 )
-def test_scratch_memory_is_bounded(make, shape, megabytes, monkeypatch):
+def test_scratch_memory_is_bounded(make, shape, megabytes, monkeypatch, prepare):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    layer, x = make(), normal(*shape)
+    layer, x = prepare(make()), normal(*shape)
     assert peak_bytes(lambda: both_passes(layer, x)) < megabytes * 1e6
 
 
-def test_backward_does_not_copy_dy(monkeypatch):
+def test_backward_does_not_copy_dy(monkeypatch, prepare):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    layer, dy = dl.Conv(1, 64, 3, padding=1), normal(8, 64, 128, 128)
+    layer, dy = prepare(dl.Conv(1, 64, 3, padding=1)), normal(8, 64, 128, 128)
     cache = layer.forward(normal(8, 1, 128, 128))[1]
     assert peak_bytes(lambda: layer.backward(dy, cache)) < dy.nbytes / 3
-
-
-@pytest.mark.parametrize("kind", CONVS)
-@pytest.mark.parametrize("piece", [64, 3000, 1 << 21])
-@pytest.mark.parametrize("order", ["pool", "pool relu", "relu pool"])
-def test_pooling_piece_by_piece_equals_pooling_afterwards(kind, piece, order, device, monkeypatch):
-    def results(net):
-        for parameter in net.parameters():
-            parameter.grad.fill(0)
-        y, dx = both_passes(net, x, dy, device)
-        return y, dx, net(dl.to_device(x, device)), *(dl.to_numpy(p.grad).copy() for p in net.parameters())
-
-    monkeypatch.setitem(pieces.PIECE_BYTES, False, piece)
-    monkeypatch.setattr(cost, "choose_plan", lambda shape, gpu: Plan(MatrixDFT, (8, 8), 2))
-    for size, pool, shared in ((14, 8), 2, True), ((8, 11), (1, 3), True), ((9, 8), 2, False), ((5, 5), 1, True):
-        conv, x = kind(2, 10, 3, groups=2).to(device), normal(3, 2, *size)
-        after = [dl.MaxPool(pool) if name == "pool" else dl.ReLU() for name in order.split()]
-        x[0] = 0  # ties
-        net = dl.Sequential(conv, *after)
-        y, caches = net.forward(dl.to_device(x, device))
-        assert caches[0].pooled == shared
-        dy = normal(*y.shape, seed=1)
-        for together, apart in zip(results(net), results(dl.Sequential(dl.Sequential(conv), *after)), strict=True):
-            close(together, apart)

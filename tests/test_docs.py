@@ -1,6 +1,5 @@
 """Every Python sample in the README and the docs runs, and the reference leaves nothing out."""
 
-import importlib.util
 import re
 
 import pytest
@@ -12,17 +11,26 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_samples_run_and_links_lead_somewhere(page, mnist, tmp_path, monkeypatch, capsys):
+def test_samples_run(page, mnist, tmp_path, monkeypatch, capsys):
     """A page's samples share their variables. A ``text`` block right after a sample is what it prints."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(dl.data, "mnist", lambda: (mnist[0][:128], mnist[1][:64]))
     text, variables = page.read_text(encoding="utf-8"), {}
     for code, printed in re.findall(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", text, re.S):
-        if "import torch" in code and importlib.util.find_spec("torch") is None:
-            continue
+        if "import torch" in code:
+            pytest.importorskip("torch")
         exec(compile(code, page.name, "exec"), variables)
         out = capsys.readouterr().out
         assert not printed or out.split() == printed.split()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_quoted_code_is_real(page):
+    """A ``py`` block, unlike a ``python`` one, is quoted from the package."""
+    text = page.read_text(encoding="utf-8")
+    source = " ".join(" ".join(path.read_text(encoding="utf-8").split()) for path in (ROOT / "minidl").rglob("*.py"))
+    for quoted in re.findall(r"```py\n(.*?)```", text, re.S):
+        assert " ".join(quoted.split()) in source
     for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / link).exists()
 
@@ -34,5 +42,11 @@ def test_the_reference_has_every_public_name():
 
 
 def test_the_code_map_has_every_file():
-    text = (ROOT / "docs" / "code.md").read_text(encoding="utf-8")
+    text = "".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("code.md", "engine.md"))
     assert [path for path in (ROOT / "minidl").rglob("[a-z]*.py") if path.name not in text] == []
+
+
+def test_the_reading_order_has_the_right_line_counts():
+    rows = re.findall(r"\]\(\.\./(\S+\.py)\) \| (\d+) \|", (ROOT / "docs" / "code.md").read_text(encoding="utf-8"))
+    counts = {name: len((ROOT / name).read_text(encoding="utf-8").splitlines()) for name, _ in rows}
+    assert len(rows) > 10 and [(name, counts[name]) for name, said in rows if abs(int(said) - counts[name]) > 10] == []

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import ROOT, close
+from helpers import ROOT, calls, close, same_state
 from PIL import Image
 
 import minidl as dl
@@ -17,6 +17,11 @@ def run(mnist, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(ROOT / "examples")  # as Python does for a script
     monkeypatch.setattr(dl.data, "mnist", lambda: (mnist[0][:512], mnist[1][:200]))
+
+    resolve = dl.resolve_device
+    monkeypatch.setattr(
+        dl, "resolve_device", lambda name: resolve("cpu" if name == "auto" else name)
+    )  # not the emulator
 
     def run_example(command):
         name, *options = command.split()
@@ -47,10 +52,29 @@ def png(path, pixels):
         "train_spectral.py --epochs 2",
         "train_spectral.py --epochs 2 --net dense",
         "custom_layer.py",
+        "explicit_loop.py",
     ],
 )
 def test_training_examples(command, run):
     assert accuracy(run(command)) > 50
+
+
+@pytest.mark.parametrize(
+    "example", ["train_mnist.py", "train_mnist.py --conv fft", "train_mnist_best.py", "train_spectral.py"]
+)
+def test_plain_runs_none_of_the_engines_maths(example, run):
+    lines = []
+    files = {file for file, _ in calls(lambda: lines.extend(run(f"{example} --plain --epochs 1 --limit 64")))}
+    assert "layers/affine.py" in files and [file for file in files if "tuned" in file] == []
+    assert "plain" in "".join(lines) and "engine" not in "".join(lines)
+
+
+@pytest.mark.parametrize("shape", [(1, 28, 28), (3, 9, 14)])
+def test_the_tutorials_net_is_mnist_cnn(shape, run):
+    net = runpy.run_path(str(ROOT / "examples" / "train_mnist.py"))["make_net"](dl.FFTConv, shape, 7)
+    dl.seed(0)
+    twin = dl.models.mnist_cnn(dl.FFTConv, 7, input_shape=shape)
+    assert repr(net) == repr(twin) and same_state(net.state_dict(), twin.state_dict())
 
 
 @pytest.mark.parametrize("example", ["train_mnist_best.py", "train_spectral.py"])

@@ -72,3 +72,13 @@ def test_clean_data_trains_after_a_nan(device):
         dl.fit(net, optimizer, spoilt, epochs=1, batch_size=16, progress=False)
     dl.fit(net, optimizer, data, epochs=5, batch_size=16, progress=False)
     assert dl.evaluate(net, data).accuracy > 0.9
+
+
+@pytest.mark.parametrize("value", [65535, 1e9, 1e15])
+def test_clean_data_trains_after_a_huge_value(value):
+    net, data = small_net(), small_data(96)
+    spoilt = copy.deepcopy(data)
+    spoilt.x[50, 0, 2, 2] = value
+    for dataset, count in (spoilt, 1), (data, 5):
+        dl.fit(net, dl.Adam(net.parameters(), 0.01), dataset, epochs=count, batch_size=16, progress=False)
+    assert dl.evaluate(net, data).accuracy > 0.9

@@ -88,7 +88,7 @@ def test_any_pen_beside_a_hard_shadow_and_a_speck(width, saved, net):
     assert net(read_digit(saved(page, "page.jpg"))[None]).argmax() == 7
 
 
-def page(digit, ink=30, ruling=None, slope=0, grid=False, strips=()):
+def page(digit, ink=30, ruling=None, slope=0, grid=False, strips=(), box=False):
     paper = Image.new("RGB", (260, 200), (245, 245, 240))
     draw = ImageDraw.Draw(paper)
     for at in range(-40, 300, 31) if ruling else ():
@@ -96,8 +96,10 @@ def page(digit, ink=30, ruling=None, slope=0, grid=False, strips=()):
         if grid:
             draw.line([(at, 0), (at - 200 * slope, 200)], ruling, 2)
     paper.paste((ink,) * 3, (60, 30), Image.fromarray((255 * digit).astype(np.uint8)).resize((140, 140), Image.BICUBIC))
-    for box in strips:
-        draw.rectangle(box, (20, 20, 20))
+    for strip in strips:
+        draw.rectangle(strip, (20, 20, 20))
+    if box:
+        draw.rectangle((50, 20, 210, 180), outline="black", width=2)
     return paper
 
 
@@ -108,6 +110,7 @@ def page(digit, ink=30, ruling=None, slope=0, grid=False, strips=()):
         {"ruling": (110, 150, 210), "ink": 130, "slope": 0.1},
         {"ruling": (0, 0, 0), "grid": True, "slope": -0.03},
         {"ink": 130, "strips": [(0, 0, 2, 200)]},
+        {"box": True},
         {"ink": 130, "strips": [(0, 188, 260, 200), (255, 0, 260, 200)], "ruling": (170, 200, 240)},
     ],
 )

@@ -9,9 +9,12 @@ import pytest
 from helpers import normal, small_data, small_net
 
 import minidl as dl
-from minidl.ops import blas, threads
+from minidl.engine.switch import declines
+from minidl.engine.tuned import blas, threads
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="no timer signals")
+
+DATA = small_data(16)
 
 
 def in_a_block(net, x, path):
@@ -21,13 +24,15 @@ def in_a_block(net, x, path):
 
 CALLS = {
     "call": lambda net, x, path: net(x),
+    "compiled": lambda net, x, path: dl.compile(net)(x),
+    "plain": lambda net, x, path: dl.predict(net, x, compile=False),
     "block": in_a_block,
     "frozen": lambda net, x, path: dl.Frozen(net).forward(x),
-    "evaluate": lambda net, x, path: dl.evaluate(net, small_data(), batch_size=8),
+    "evaluate": lambda net, x, path: dl.evaluate(net, DATA, batch_size=8),
     "load": lambda net, x, path: dl.load(path),
     "gradcheck": lambda net, x, path: dl.gradcheck(dl.Tanh(), x[:1]),
     "fit": lambda net, x, path: dl.fit(
-        net, dl.Adam(net.parameters()), small_data(4), epochs=0, checkpoint=path.with_name("run"), progress=False
+        net, dl.Adam(net.parameters()), DATA, epochs=1, checkpoint=path.with_name("run"), progress=False
     ),
 }
 
@@ -42,7 +47,7 @@ def alarm():
 
 def settings():
     counts = [library.get_num_threads() for library in blas._libraries()]
-    return dl.is_training(), threads._threads.get(), np.geterr(), np.getbufsize(), counts
+    return dl.is_training(), declines(DATA.x), threads._threads.get(), np.geterr(), np.getbufsize(), counts
 
 
 @pytest.mark.filterwarnings(
@@ -65,4 +70,4 @@ def test_nothing_is_left_behind(name, alarm, tmp_path):
             kept.append(error)  # as a notebook keeps it, with all its frames
         assert settings() == before
     assert len(kept) > 200
-    assert ThreadPoolExecutor(1).submit(dl.Affine(8, 2), x[:, 0, 0]).result(timeout=20).any()
+    assert ThreadPoolExecutor(1).submit(dl.compile(dl.Affine(8, 2)), x[:, 0, 0]).result(timeout=20).any()

@@ -6,19 +6,17 @@ from helpers import both_passes, close, image, normal
 from scipy import special
 
 import minidl as dl
-from minidl.ops import pieces
 
 
 @pytest.mark.parametrize("kind", [dl.MaxPool, dl.AvgPool])
-def test_pooling_against_loops_with_ties(kind, device, monkeypatch):
-    monkeypatch.setitem(pieces.PIECE_BYTES, False, 500)
+def test_pooling_against_loops_with_ties(kind, device, prepare):
     random = np.random.default_rng(0)
     for case in range(40):
         kernel = random.integers(1, 5, 2)
         stride = kernel if case % 2 else random.integers(1, 4, 2)
         (ph, pw) = padding = random.integers(0, kernel // 2 + 1)
         x = random.integers(-2, 2, (2, 3, *random.integers(4, 10, 2))).astype(np.float32)
-        layer = kind(tuple(kernel), stride=tuple(stride), padding=tuple(padding))
+        layer = prepare(kind(tuple(kernel), stride=tuple(stride), padding=tuple(padding)))
         padded = np.pad(x, [(0, 0), (0, 0), (ph, ph), (pw, pw)], constant_values=-np.inf if kind is dl.MaxPool else 0)
         dy = normal(2, 3, *(padded.shape[2:] - kernel) // stride + 1)
         y, dpadded = np.zeros(dy.shape), np.zeros(padded.shape)
@@ -36,6 +34,15 @@ def test_pooling_against_loops_with_ties(kind, device, monkeypatch):
         close(found_dx, dpadded[:, :, ph : ph + x.shape[2], pw : pw + x.shape[3]])
 
 
+def test_pooling_a_signal(prepare):
+    x = np.array([[[1, 5, 2, 2, 0, 7]]], np.float32)
+    close(
+        np.vstack(both_passes(prepare(dl.MaxPool((3,), stride=1, padding=1)), x)),
+        [[[5, 5, 5, 2, 7, 7]], [[0, 3, 1, 0, 0, 2]]],
+    )
+    close(prepare(dl.AvgPool((2,)))(x), [[[3, 2, 3.5]]])
+
+
 def test_pooling_cases():
     x = image([[-1, -2], [-3, -4]])
     y, dx = both_passes(dl.MaxPool(2, stride=2, padding=1), x)
@@ -48,13 +55,13 @@ def test_pooling_cases():
         dl.MaxPool(2, padding=2)
 
 
-def test_max_pool_loses_no_gradient_in_its_padding(device):
+def test_max_pool_loses_no_gradient_in_its_padding(device, prepare):
     x = np.full((1, 1, 2, 2), -np.inf, np.float32)
-    close(both_passes(dl.MaxPool(2, padding=1), x, device=device)[1], np.ones_like(x))
+    close(both_passes(prepare(dl.MaxPool(2, padding=1)), x, device=device)[1], np.ones_like(x))
     random = np.random.default_rng(0)
     for kernel, stride, padding in (3, 1, 1), (3, 2, 1), (4, 3, 2), (5, 1, 2), (2, 2, 0):
         x = random.choice([-np.inf, 1, np.nan], (1, 1, 7, 8), p=[0.88, 0.06, 0.06]).astype(np.float32)
-        y, dx = both_passes(dl.MaxPool(kernel, stride=stride, padding=padding), x, device=device)
+        y, dx = both_passes(prepare(dl.MaxPool(kernel, stride=stride, padding=padding)), x, device=device)
         expected = np.zeros(x.shape[2:])
         for corner in np.ndindex(y.shape[2:]):
             at = tuple(slice(max(i * stride - padding, 0), i * stride - padding + kernel) for i in corner)
@@ -65,10 +72,10 @@ def test_max_pool_loses_no_gradient_in_its_padding(device):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e30])
-def test_batch_norm_tracks_nothing_from_a_bad_batch(bad, device):
+def test_batch_norm_tracks_nothing_from_a_bad_batch(bad, device, prepare):
     layer, x = dl.BatchNorm(2), normal(5, 2)
     x[3, 1] = bad
-    both_passes(layer, x, device=device)
+    both_passes(prepare(layer), x, device=device)
     close([dl.to_numpy(layer.running_mean.value), dl.to_numpy(layer.running_var.value)], [[0, 0], [1, 1]])
 
 
@@ -84,10 +91,10 @@ def test_activations(device):
 
 
 @pytest.mark.parametrize("sizes", [(3, 4, 5), (300, 200, 130), (70, 400, 500), (1, 9, 1)])
-def test_affine(sizes, device):
+def test_affine(sizes, device, prepare):
     layer, x, dy = dl.Affine(*sizes[1:]), normal(*sizes[:2]), normal(sizes[0], sizes[2])
     weight, bias = layer.weight.value, layer.bias.value
-    y, dx = both_passes(layer, x, dy, device)
+    y, dx = both_passes(prepare(layer), x, dy, device)
     close(y, np.einsum("ni,oi->no", x, weight) + bias)
     close(dx, np.einsum("no,oi->ni", dy, weight))
     close(layer.weight.grad, np.einsum("no,ni->oi", dy, x))
@@ -120,15 +127,14 @@ def test_dropout(device):
 
 
 @pytest.mark.parametrize("shape", [(9, 5), (4, 5, 3, 6)])
-def test_batch_norm(shape, device, monkeypatch):
-    monkeypatch.setitem(pieces.PIECE_BYTES, False, 100)
+def test_batch_norm(shape, device, prepare):
     layer, x = dl.BatchNorm(5), 2 * normal(*shape) + 30
     axes = (0, 2, 3)[: len(shape) - 1]
     mean, variance = x.mean(axes, float, keepdims=True), x.var(axes, float, keepdims=True)
-    close(both_passes(layer, x, device=device)[0], (x - mean) / np.sqrt(variance + 1e-5))
+    close(both_passes(prepare(layer), x, device=device)[0], (x - mean) / np.sqrt(variance + 1e-5))
     tracked = 0.9 + 0.1 * x.var(axes, float, ddof=1, keepdims=True)
     close(layer.running_var.value, tracked.ravel())
-    close(layer(dl.to_device(x, device)), (x - 0.1 * mean) / np.sqrt(tracked + 1e-5))
+    close(prepare(layer)(dl.to_device(x, device)), (x - 0.1 * mean) / np.sqrt(tracked + 1e-5))
     with pytest.raises(ValueError, match="more than one value"):
         dl.BatchNorm(5).forward(normal(1, 5))
 

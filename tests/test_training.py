@@ -30,16 +30,18 @@ def test_the_three_methods_and_both_devices_train_alike(mnist, device):
         close(losses(conv, device), expected, 1e-4)
 
 
-def test_fit_is_the_plain_loop_and_repeats_bit_for_bit():
+@pytest.mark.parametrize("compile", [True, False])
+def test_fit_is_the_plain_loop_and_repeats_bit_for_bit(compile):
     net, data = small_net(), small_data()
     net[0].weight.grad += 99  # fit must not apply this
-    train(net, data, epochs=2, batch_size=10)
+    train(net, data, epochs=2, batch_size=10, compile=compile)
     dl.seed(0)
-    twin = small_net()
+    twin = dl.compile(small_net())
     optimizer = dl.Adam(twin.parameters(), 0.01)
     for _ in range(2):
         for x, y in data.batches(10, shuffle=True):
-            logits, cache = twin.forward(x)
+            with dl.engine.switched_off(not compile):
+                logits, cache = twin.forward(x)
             twin.backward(dl.softmax_loss(logits, y)[1], cache)
             optimizer.step()
     assert same_state(net.state_dict(), twin.state_dict())

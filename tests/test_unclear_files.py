@@ -38,7 +38,7 @@ def test_the_label_is_the_end_that_is_no_pixel(images, labels, first, mnist, tmp
 )
 def test_ends_that_could_be_anything(labels, tmp_path):
     path = csv(tmp_path, labels, PHOTOS)
-    with pytest.raises(ValueError, match="label= or --label: first, last"):
+    with pytest.raises(ValueError, match="label= or --label: first or last"):
         read_dataset(path)
     train, _ = read_dataset(path, label="first")
     assert np.array_equal(train.y, labels)
@@ -178,3 +178,20 @@ def test_limits_come_before_the_memory_is_taken(tmp_path):
                 read_dataset(tmp_path / name, size=size)
 
     assert peak_bytes(read_all) < 20e6
+
+
+def test_what_only_resembles_a_fault(tmp_path):
+    labels = np.arange(400) % 3
+    for names in ["p", *(f"p.{i}" for i in range(1, 64))], [f"{row}{col}" for row in "ABCDEFGH" for col in range(8)]:
+        train, _ = read_dataset(csv(tmp_path, labels, PHOTOS, header=["label", *names]))
+        close(train.x.reshape(400, -1), PHOTOS / 255)
+    for extra in ["name"], ["emotion", "predicted_label"]:
+        with pytest.raises(ValueError, match="--label"):
+            read_dataset(csv(tmp_path, *[labels] * len(extra), PHOTOS, header=[*extra, *NAMES]))
+    for classes in ["button", "checkbox", "input", "label"], ["masked_images", "normal_images"]:
+        assert (
+            read_dataset(put(tmp_path / classes[0], {f"{name}/0.png": PIXELS[0] for name in classes}))[0].classes
+            == classes
+        )
+    np.savez(tmp_path / "a.npz", x_train=PIXELS * 1.0, x_test=PIXELS > 100)
+    assert read_dataset(tmp_path / "a.npz")[1].x.max() == 1

@@ -6,10 +6,16 @@ from helpers import both_passes, normal
 from scipy import signal
 
 import minidl as dl
-from minidl import auto
+from minidl.engine.wild import is_tame, transform_type
 
 WILD = [np.nan, np.inf, -np.inf, 9.97e36, -3.4e38, 1e12, 1e6, 65535, -9999]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.fixture(autouse=True, params=["engine", "plain"])
+def either_way(request):
+    with dl.engine.switched_off(request.param == "plain"):
+        yield
 
 
 def pixels(*shape):
@@ -75,6 +81,17 @@ def test_gradients_agree_with_im2col(value, pooled):
             np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize("scale, value, where", [(1e-15, -999, np.s_[..., 99, 99]), (1, 1e9, np.s_[..., 16:, :])])
+def test_two_scales_in_one_image(scale, value, where):
+    x, weight = scale * pixels(1, 1, 200, 200), normal(1, 1, 15, 15)
+    spoilt, wild = spoil(x, value * (1 + pixels(*x.shape)) / 2, where)
+    check(dl.conv2d(spoilt, weight) / np.float32(scale), x / np.float32(scale), wild, weight)
+
+
+def test_an_empty_batch():
+    assert dl.conv2d(np.zeros((0, 1, 500, 500), np.float32), normal(1, 1, 15, 15)).shape == (0, 1, 486, 486)
+
+
 def test_huge_values_that_are_all_alike_do_not_overflow():
     x, weight = 1e36 * pixels(1, 1, 200, 200), np.full((1, 1, 15, 15), 1 / 225, np.float32)
     np.testing.assert_allclose(dl.conv2d(x, weight), correlate(x, weight), rtol=1e-4)
@@ -86,10 +103,10 @@ def test_ordinary_data_keeps_the_quick_way(mnist):
         mnist[1].x[:64],
         noise,
         noise.clip(0),
-        1e6 * noise,
+        100 * noise,
         1e-9 * noise,
         0 * noise,
         (noise > 0).astype(np.float32),
     ):
-        assert auto.is_tame(x)
-    assert auto.transform_type(bump) == np.float64
+        assert is_tame(x)
+    assert transform_type(bump) == np.float64

@@ -7,9 +7,9 @@ from typing import Any
 
 from ..backend import Array, device_of, move
 from ..layers.base import Layer, checked_forward
-from ..layers.tracing import duplicate, tracing
+from ..layers.tracing import duplicate, trace
 from ..randomness import rng
-from ..validation import numeric
+from ..validation import as_numbers
 from .contract import check_contract
 from .differences import compare
 from .trial import GradientError, LossLayer, Trial
@@ -35,13 +35,13 @@ def gradcheck(subject: Layer | Callable[..., Any], x: Array, target: Array = Non
 
     It works on a float64 copy, so the layer and the random generator are left as they were.
     """
-    x = numeric(x).astype("float64")
+    x = as_numbers(x).astype("float64")
     if x.size == 0 or x.ndim == 0:
         raise ValueError(f"gradcheck needs a batch with something in it, got shape {x.shape}")
     if isinstance(subject, Layer) and target is None:
         layer, name = duplicate(subject).astype("float64"), type(subject).__name__
     elif callable(subject) and not isinstance(subject, Layer | type) and target is not None:
-        layer = LossLayer(subject, move(numeric(target, "target"), device_of(x)))
+        layer = LossLayer(subject, move(as_numbers(target, "target"), device_of(x)))
         name = getattr(subject, "__name__", "loss")
     else:
         raise TypeError(f"call gradcheck(layer, x) or gradcheck(loss_function, y, target), got {subject!r}")
@@ -56,9 +56,7 @@ def gradcheck(subject: Layer | Callable[..., Any], x: Array, target: Array = Non
 def _check_inside_out(name: str, layer: Layer, x: Array) -> dict[str, float]:
     """Children go first, each with the input that it really gets, so that a fault is blamed on the innermost layer."""
     watched = duplicate(layer)
-    with tracing(watched) as visits:
-        checked_forward(watched, x)
-    for visit in visits:
+    for visit in trace([("", watched), *watched.sublayers()], lambda: checked_forward(watched, x)):
         if visit.name and getattr(visit.x, "dtype", None) == "float64":
             _check(f"layer {visit.name}, {type(visit.layer).__name__}", visit.layer, visit.x, visit.training)
     return _check(name, layer, x, training=True)

@@ -20,15 +20,15 @@ def compare(trial: Trial, name: str, gradient: Array) -> float:
     """The relative error of a tensor's gradient. Raises ``GradientError`` if rounding and kinks cannot explain it."""
     scale, size = typical(trial.point[name]), float(np.linalg.norm(gradient))
     rounding = _rounding(trial, name)
-    convictions = 0
+    clear_failures = 0
     for step in (scale * step for step in STEPS for _ in range(2)):
         direction = trial.random.standard_normal(gradient.shape)
         slope = _slope(trial, name, direction, step)
         error = abs(slope.value - float(np.sum(gradient * direction)))
         if error <= TOLERANCE * size + rounding / step:
             return error / max(size, rounding / step / TOLERANCE, np.finfo(float).tiny)
-        convictions += error > 10 * slope.bend  # otherwise a kink may lie within the step: try a smaller one
-        if convictions == 2:
+        clear_failures += error > 10 * slope.bend  # otherwise a kink may lie within the step: try a smaller one
+        if clear_failures == 2:
             break
     raise GradientError(_explain(trial, name, gradient, step, rounding / step))
 

@@ -11,12 +11,12 @@ from .images import conform
 from .parts import Part, check_size, natural
 
 MOST_NUMBERED_CLASSES = 1000
-ASK_WHITE = "say which value is white, with white= or --white"
+ASK_WHITE = "say which value in the file is white, such as 1, 16 or 4095, with white= or --white"
 
 TrainAndTest: TypeAlias = tuple[Dataset | None, Dataset | None]
 
 
-def assemble(parts: dict[str, Part], size: tuple[int, int] | None, white: float | None) -> TrainAndTest:
+def assemble(parts: dict[str, Part], size: tuple[int, ...] | None, white: float | None) -> TrainAndTest:
     first = next(iter(parts.values()))
     for source, pixels, labels, *_ in parts.values():
         if pixels.size == 0 or pixels.dtype.kind not in "biuf":
@@ -43,16 +43,18 @@ def _white(part: Part, parts: dict[str, Part]) -> int:
     white = 1 if high <= 1.001 else 65535 if high > 255 and storage == "u2" else 255
     least = {1: 1 / 15, 255: 63 if storage == "u1" else 100, 65535: 16383}[white]  # darker data has a scale of its own
     if 0 < high <= least:
-        raise ValueError(f"{part.source}: the brightest pixel is {high:.4g}, on a scale up to {white}: {ASK_WHITE}")
+        raise ValueError(
+            f"{part.source}: the brightest pixel is {high:.4g}, only {high / white:.1%} of full scale: {ASK_WHITE}"
+        )
     return white
 
 
 def _storage(pixels: Array) -> str:
     fractions = pixels.dtype.kind == "f" and pixels.max() <= 1.001 and (pixels[:1000] % 1).any()
-    return "fractions" if fractions else pixels.dtype.str[1:] if pixels.dtype.kind == "u" else "numbers"
+    return "fractions" if fractions else pixels.dtype.str[1:] if pixels.dtype.kind in "bu" else "numbers"
 
 
-def _images(part: Part, white: float, size: tuple[int, int] | None) -> Array:
+def _images(part: Part, white: float, size: tuple[int, ...] | None) -> Array:
     pixels = part.pixels
     if not 0 <= float(pixels.min()) <= float(pixels.max()) <= 1.001 * white:
         at = np.unravel_index(((pixels >= 0) & (pixels <= 1.001 * white)).argmin(), pixels.shape)

@@ -5,9 +5,8 @@ import math
 from typing import NamedTuple
 
 from ..backend import Array, array_module
-from ..ops.memory import batch_first, batch_last
 from ..randomness import uniform
-from ..validation import floating, real, require_images
+from ..validation import as_floats, require_float, require_images
 
 
 class Motion(NamedTuple):
@@ -39,13 +38,17 @@ class RandomAffine:
     """
 
     def __init__(self, *, degrees: float = 0, shift: float = 0, scale: float = 0, move_targets: bool = True):
-        self.degrees, self.shift, self.scale = real("degrees", degrees), real("shift", shift), real("scale", scale)
+        self.degrees, self.shift, self.scale = (
+            require_float("degrees", degrees),
+            require_float("shift", shift),
+            require_float("scale", scale),
+        )
         self.move_targets = move_targets
         if self.scale >= 1:
             raise ValueError(f"scale must be below 1, as in 0.1 for sizes from 90% to 110%, got {scale}")
 
     def __call__(self, x: Array) -> Array:
-        x = floating(x)
+        x = as_floats(x)
         require_images(x)
         turn, down, across, zoom = (2 * uniform((4, len(x)), like=x) - 1).astype(x.dtype)  # each (N,)
         angle = turn * math.radians(self.degrees)
@@ -58,15 +61,15 @@ class RandomAffine:
 def _bilinear(x: Array, row: Array, col: Array, blend: bool = True) -> Array:
     xp, (samples, channels, height, width) = array_module(x), x.shape
     framed = xp.zeros((channels, height + 3, width + 3, samples), x.dtype)  # every position outside lands on the frame
-    framed[:, 1:-2, 1:-2] = batch_last(x)
+    framed[:, 1:-2, 1:-2] = xp.moveaxis(x, 0, -1)
     row, col = (row + 1).clip(0, height + 1), (col + 1).clip(0, width + 1)
     top, left = xp.floor(row), xp.floor(col)
     right, below = samples, (width + 3) * samples  # steps in the flattened image
     corner = top.astype("int64") * below + left.astype("int64") * right + xp.arange(samples)
     pixels = framed.reshape(channels, -1)
     if not blend:
-        return batch_first(pixels.take(corner, axis=1))
+        return xp.moveaxis(pixels.take(corner, axis=1), -1, 0)
     a, b, c, d = (pixels.take(corner + step, axis=1) for step in (0, right, below, below + right))
     row, col = row - top, col - left
     upper, lower = a + (b - a) * col, c + (d - c) * col
-    return batch_first(upper + (lower - upper) * row)
+    return xp.moveaxis(upper + (lower - upper) * row, -1, 0)

@@ -9,11 +9,9 @@ from ..backend import Array
 from .parts import NOT_IMAGES, is_square, natural
 
 NUMBER = re.compile(r"\s*[-+]?(\d+(?:[.,]\d*)?|[.,]\d+)(e[-+]?\d+)?\s*", re.I)
-LABEL = re.compile(
-    r"y|([a-z]+[ _])?(labels?|class(es)?|target|digit|category|character|letter|species)([ _]?(id|name))?", re.I
-)
-INDEX = re.compile(r"|unnamed: ?\d+|index|(image)?[ _]?(id|name)|(file|path)[ _]?(name|path)?", re.I)
-ASK = "say which with label= or --label: {}, or none"
+LABEL = re.compile(r"labels?|class(es)?|target|y|digit|category|character|letter|species", re.I)
+INDEX = re.compile(r"|unnamed: ?\d+|index|(image)?[ _]?id|(file|image)[ _]?(name|path)|file|path", re.I)
+ASK = "say which with label= or --label"
 
 
 def is_header(cells: list[str]) -> bool:
@@ -32,32 +30,45 @@ def find_columns(names: list[str], label: str | None) -> tuple[list[int], list[i
     """The pixels' columns in order, and the label's: none, one, or the pixels' two ends if only the values can tell."""
     columns = [i for i, name in enumerate(names) if name == label or not INDEX.fullmatch(name)]
     labels = [i for i in columns if names[i] == label] or [i for i in columns if LABEL.fullmatch(names[i])]
-    unnamed = [i for i in columns if i not in labels]
-    stems = [re.sub(r"\d.*", "#", name) for name in names]
-    usual = statistics.mode([stems[i] for i in unnamed] or [""])
-    pixels = [i for i in unnamed if stems[i] == usual and "#" in usual]
-    if len(unnamed) - len(pixels) > min(len(pixels), 8):  # a spreadsheet's A, B, C... or else measurements
-        if len(unnamed) < 64:
-            raise ValueError(f"its columns are {names[:8]}, {NOT_IMAGES}")
-        pixels = unnamed
-    others = [names[i] for i in sorted({*columns} - {*pixels})]
+    pixels = _pixel_columns(names, [i for i in columns if i not in labels])
+    others = sorted({*columns} - {*pixels})
+    if len(others) == 1 and any(map(LABEL.fullmatch, re.split(r"[ _]", names[others[0]]))):  # such as class_id
+        labels = others
     if label in ("first", "last") and (others or not is_square(len(pixels))):
         labels = [columns[0 if label == "first" else -1]]
         pixels = [i for i in pixels if i not in labels]
     elif label == "none":
         labels = []
     elif others and (len(labels) != 1 or label not in (None, names[labels[0]])):
-        raise ValueError(f"cannot tell which column is the label: {ASK.format(', '.join(map(repr, others[:8])))}")
+        raise ValueError(
+            f"cannot tell which column is the label: {ASK}: {', '.join(repr(names[i]) for i in others[:8])}, or none"
+        )
     if len({re.sub(r"[\d.]+", "#", names[i], count=1) for i in pixels}) == 1:
         pixels.sort(key=lambda i: natural(names[i]))  # in case pixel10 was sorted before pixel2
-    if not (label or labels) and is_square(len(pixels) - 1) and len({stems[i] for i in pixels}) == 1:
+    if (
+        not (label or labels)
+        and is_square(len(pixels) - 1)
+        and len({re.sub(r"\d.*", "", names[i]) for i in pixels}) == 1
+    ):
         return pixels, [min(pixels), max(pixels)]
     if not is_square(len(pixels)):
         raise ValueError(
-            f"{len(pixels)} columns do not make a square grey image: "
+            f"{len(pixels)} columns do not make a square grey image: pass label= or --label as first or last; or "
             'in a header row, name the label column "label" and any column to leave out "id"'
         )
     return pixels, labels
+
+
+def _pixel_columns(names: list[str], columns: list[int]) -> list[int]:
+    """Those whose names differ only from their first digit on. Without such a family, all of them, if they are many."""
+    stems = {i: re.sub(r"\d.*", "#", names[i]) for i in columns}
+    usual = statistics.mode([*stems.values(), ""])
+    family = [i for i in columns if stems[i] == usual and "#" in usual]
+    if len(columns) - len(family) <= min(len(family), 8) and not (is_square(len(columns)) and len(columns) > 9):
+        return family
+    if len(columns) < 64 and sum("#" not in stem for stem in stems.values()) > 1:
+        raise ValueError(f"its columns are {names[:8]}, {NOT_IMAGES}")
+    return columns
 
 
 def label_end(first: list[str], last: list[str], between: Array) -> int:
@@ -71,11 +82,11 @@ def label_end(first: list[str], last: list[str], between: Array) -> int:
         )
         if counts and (texts or oddness(numbers, neighbour) >= 0.4):
             raise ValueError(
-                f"a column at one end counts or differs in every row, as an index does: {ASK.format('first, last')}"
+                f"a column at one end counts or differs in every row, as an index does: {ASK}: first or last"
             )
         odd.append(2 if texts else oddness(numbers, neighbour))
     if max(odd) < 0.4 or 2 * min(odd) > max(odd):
-        raise ValueError(f"the label could be the first or the last column: {ASK.format('first, last')}")
+        raise ValueError(f"the label could be the first or the last column: {ASK}: first or last")
     return odd.index(max(odd))
 
 

@@ -8,24 +8,24 @@ import numpy as np
 
 from ..backend import Array, device_of, move, resolve_device, to_numpy
 from ..randomness import rng
-from ..validation import floating, numeric, real, refuse_raw_pixels, whole
+from ..validation import as_floats, as_numbers, refuse_raw_pixels, require_float, require_int
 
 
 class Dataset:
     """Inputs ``x``, their labels or targets ``y``, and the names of the ``classes``."""
 
     def __init__(self, x: Array, y: Array = None, classes: Sequence[str] | None = None):
-        x = numeric(x)
+        x = as_numbers(x)
         refuse_raw_pixels(x)
         if x.ndim == 0:
             raise ValueError("x must hold samples along its first axis, got a single number")
         if y is not None:
-            y = move(numeric(y, "y"), device_of(x))
+            y = move(as_numbers(y, "y"), device_of(x))
             if y.shape[:1] != x.shape[:1]:
                 raise ValueError(f"x has {len(x)} samples but y has shape {y.shape}")
             if y.ndim > 2:
                 refuse_raw_pixels(y)
-        self.x, self.y = floating(x), y
+        self.x, self.y = as_floats(x), y
         self.classes = None if classes is None else [str(name) for name in classes]
 
     def __len__(self) -> int:
@@ -76,7 +76,7 @@ class Dataset:
 
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[tuple[Array, Array]]:
         """``(x, y)`` for ``size`` samples at a time. The last batch may be shorter."""
-        cuts = [slice(start, start + size) for start in range(0, len(self), whole("batch size", size))]
+        cuts = [slice(start, start + size) for start in range(0, len(self), require_int("batch size", size))]
         return self.shuffled(cuts) if shuffle else map(self.take, cuts)
 
     def shuffled(self, cuts: Sequence[slice]) -> Iterator[tuple[Array, Array]]:
@@ -86,7 +86,7 @@ class Dataset:
 
     def split(self, validation: float = 0.1, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """``(train, validation)``, shuffled. The split depends on ``seed`` alone."""
-        held_out = max(round(real("validation", validation, high=1) * len(self)), 1)
+        held_out = max(round(require_float("validation", validation, high=1) * len(self)), 1)
         if validation == 0 or held_out >= len(self):
             raise ValueError(f"validation={validation} of {len(self)} samples leaves one part empty")
         order = np.random.default_rng(seed).permutation(len(self))

@@ -131,6 +131,10 @@ def _crop(ink: Array, path: object) -> Array:
     numbers, boxes = np.arange(1, count + 1), ndimage.find_objects(blobs)
     masses = ndimage.sum_labels(np.hypot(*np.gradient(ink)) * ink, blobs, numbers)  # of outline, so a blot is light
     main = int(masses.argmax())
+    inside = ndimage.binary_fill_holes(blobs[boxes[main]] == main + 1)
+    held = np.setdiff1d(blobs[boxes[main]][inside], [0, main + 1])
+    if inside.mean() > 0.82 and masses[held - 1].sum() > 0.05 * masses[main]:  # a form's box, with the digit in it
+        return _crop(ink * ndimage.binary_dilation(np.isin(blobs, held), iterations=3) * (blobs != main + 1), path)
     reach = max(run.stop - run.start for run in boxes[main])
     digit = blobs == main + 1
     for i in np.flatnonzero(masses > 0.03 * masses[main]):

@@ -13,7 +13,10 @@ from .parts import Part, by_part, check_size, part_named
 # A file with one of these suffixes is a sample, so one that cannot be read is an error and not a stray file.
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".heic", ".heif"}
 SUFFIXES |= {".pbm", ".pgm", ".ppm"}
-PAIRED = r"(^|[^a-z])(jpeg)?(images?|imgs?|inputs?)($|[^a-z])", r"label|mask|annot|target|truth|^gt|^seg"
+PAIRED = (
+    r"(jpeg)?(image|img|input|photo|rgb)s?",
+    r"(label|mask|annotation|target|gt|groundtruth|segment[a-z]*|trimap)s?",
+)
 
 
 def is_image(path: Path) -> bool:
@@ -26,7 +29,7 @@ def is_image(path: Path) -> bool:
         return False
 
 
-def read_folders(path: Path, images: list[Path], size: tuple[int, int] | None, white: float | None) -> dict[str, Part]:
+def read_folders(path: Path, images: list[Path], size: tuple[int, ...] | None, white: float | None) -> dict[str, Part]:
     samples = {part: _samples(*folder) for part, folder in _part_folders(path, images).items()}
     first = next(files[0] for files, _ in samples.values())
     shape = (1, *(size or read_image(first, white=white).shape[1:]))
@@ -53,9 +56,8 @@ def _inside(folder: Path, images: list[Path]) -> tuple[list[Path], dict[Path, li
     """The images that lie directly in a folder, and the others by their subfolder."""
     below: dict[Path, list[Path]] = {}
     for image in images:
-        below.setdefault(folder if image.parent == folder else folder / image.parts[len(folder.parts)], []).append(
-            image
-        )
+        child = folder if image.parent == folder else folder / image.parts[len(folder.parts)]
+        below.setdefault(child, []).append(image)
     return below.pop(folder, []), below
 
 
@@ -84,10 +86,11 @@ def _samples(part: Path, images: list[Path]) -> tuple[list[Path], Array]:
         raise ValueError(f"{loose[0]} is in no class folder")
     if len(below) == 1 and (min(below).name == part.name or _inside(min(below), images)[1]):
         return _samples(min(below), images)
-    inputs, targets = ({f.name for f in below if re.search(words, f.name, re.I)} for words in PAIRED)
-    if inputs - targets and targets:
+    words = {folder.name: re.sub(r"train(ing)?|test|val|[^a-z]", "", folder.name.lower()) for folder in below}
+    inputs, targets = ([name for name in words if re.fullmatch(pattern, words[name])] for pattern in PAIRED)
+    if inputs and targets and len(below) <= 3:
         raise ValueError(
-            f"{part}: {min(inputs - targets)}/ and {min(targets)}/ look like images and their masks, not like classes: "
+            f"{part}: {inputs[0]}/ and {targets[0]}/ look like images and their masks, not like classes: "
             "stack each folder's images with read_image, and use Dataset(x, y)"
         )
     for folder, inside in below.items():

@@ -9,11 +9,7 @@ import numpy as np
 from ..backend import Array
 
 ORIENTATION = 0x0112  # the EXIF tag
-TURNS = dict(
-    enumerate(
-        ["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"], 2
-    )
-)
+TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # from its value to that of Pillow's Transpose
 
 
 def pillow() -> Any:
@@ -45,7 +41,7 @@ def _upright(image: Any) -> Any:
     """Pillow's ``exif_transpose`` also rewrites the other tags, and fails on one of an unusual type."""
     image.load()  # which turns a TIFF itself, and drops its tag
     turn = TURNS.get(image.getexif().get(ORIENTATION))
-    return image.transpose(pillow().Transpose[turn]) if turn else image
+    return image if turn is None else image.transpose(turn)
 
 
 def _layers(image: Any, white: float | None) -> tuple[Array, Array]:

@@ -34,10 +34,6 @@ def read_arrays(path: Path, wanted: Container[str] | None = None) -> dict[str, A
         raise ValueError(f"{path}: not an .npz file, or cut off or damaged ({error})") from error
 
 
-def as_part(path: Path, x: Array, y: Array) -> Part:
-    return Part(path, _channels_first(path, x), None if y is None else _class_labels(path, y))
-
-
 def _by_part(path: Path, names: list[str], words: str) -> dict[str, str]:
     """The names that are one of those words, alone or with a part's name before or after it."""
     found = []
@@ -67,25 +63,21 @@ def _read(path: Path, archive: zipfile.ZipFile, name: str) -> Array:
         raise ValueError(f"{path}: {name}: {error}") from error
 
 
-def _channels_first(path: Path, x: Array) -> Array:
+def as_part(path: Path, x: Array, y: Array) -> Part:
+    """With channels first, and labels ``(N,)``, also from a column or from one-hot rows."""
     if x.ndim == 2:
-        return squares(path, x)
-    if x.ndim == 3:
-        return x[:, None]
-    if x.ndim == 4 and x.shape[3] in (1, 3):
-        return x.transpose(0, 3, 1, 2)
-    if x.ndim == 4 and x.shape[1] in (1, 3):
-        return x
-    raise ValueError(f"{path}: expected images (N, H, W), or with 1 or 3 channels, or square rows, got {x.shape}")
-
-
-def _class_labels(path: Path, y: Array) -> Array:
-    """``(N,)``, also from a column or from one-hot rows."""
-    if y.ndim != 2:
-        return y
+        x = squares(path, x)
+    elif x.ndim == 3:
+        x = x[:, None]
+    elif x.ndim == 4 and x.shape[3] in (1, 3):
+        x = x.transpose(0, 3, 1, 2)
+    elif x.ndim != 4 or x.shape[1] not in (1, 3):
+        raise ValueError(f"{path}: expected images (N, H, W), or with 1 or 3 channels, or square rows, got {x.shape}")
+    if y is None or y.ndim != 2:
+        return Part(path, x, y)
     if y.shape[1] == 1:
-        return y[:, 0]
+        return Part(path, x, y[:, 0])
     one_hot = ((y == 1).sum(axis=1) == 1) & ((y == 0).sum(axis=1) == y.shape[1] - 1)
     if not one_hot.all():
         raise ValueError(f"{path}: the labels have shape {y.shape}, but row {one_hot.argmin() + 1} is not one-hot")
-    return y.argmax(axis=1)
+    return Part(path, x, y.argmax(axis=1))

@@ -94,8 +94,9 @@ def squares(source: Path, rows: Array, said_so: bool = False) -> Array:
 def as_emnist(part: Part) -> Part:
     """EMNIST's files, which are known by their names, hold images transposed and count the letters from 1."""
     words = re.findall(r"[a-z]+", part.source.name.lower())
-    if "emnist" not in words:
+    if "emnist" not in words or {"digits", "mnist", *EMNIST_CLASSES}.isdisjoint(words):
         return part
     classes = next((list(EMNIST_CLASSES[word]) for word in words if word in EMNIST_CLASSES), None)
-    labels = part.labels - np.int64(1) if "letters" in words and part.labels is not None else part.labels
+    numbered = part.labels is not None and part.labels.dtype != object
+    labels = part.labels - np.int64(1) if "letters" in words and numbered else part.labels
     return Part(part.source, part.pixels.swapaxes(2, 3), labels, classes, white=255)

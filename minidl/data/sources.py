@@ -5,8 +5,7 @@ import os
 import warnings
 from pathlib import Path
 
-from ..ops.geometry import Size
-from ..validation import pair, real
+from ..validation import Size, require_float, require_sizes
 from .assembly import TrainAndTest, assemble
 from .dataset import Dataset
 from .folders import SUFFIXES, is_image, read_folders
@@ -36,8 +35,8 @@ def read_dataset(
     Every image is stretched to ``size``. ``label`` is a CSV's label column: a name, ``"first"``, ``"last"`` or
     ``"none"``. ``white`` is the pixel value that becomes 1.
     """
-    path, wanted = Path(path).expanduser(), None if size is None else pair("size", size)
-    white = None if white is None else real("white", white, low=1e-30)
+    path, wanted = Path(path).expanduser(), None if size is None else require_sizes("size", size)
+    white = None if white is None else require_float("white", white, low=1e-30)
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     if not path.is_dir():

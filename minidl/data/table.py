@@ -40,7 +40,8 @@ class _Table:
         self.header = [cell.strip() for cell in rows[0][: _filled(rows[0])]] if rows and is_header(rows[0]) else []
         if len(rows) <= bool(self.header):
             raise ValueError("no rows of pixels, separated by commas, semicolons, tabs or spaces")
-        if self.header and all(line[0] == '"' and len(self._cells(line)) == len(rows[0]) + 1 for _, line in head[1:]):
+        row_names = all(line.startswith(('"', f"{i}{self.delimiter}")) for i, (_, line) in enumerate(head[1:], 1))
+        if self.header and row_names and all(len(row) == len(rows[0]) + 1 for row in rows[1:]):
             self.header.insert(0, "")  # R gives the column of its row names no name
         self.first_line, self.first_row = head[0][0], rows[bool(self.header)]
         self.width = len(self.header) or _filled(rows[0])
@@ -50,31 +51,31 @@ class _Table:
         names = self.header or ["id" if FILE_NAME.fullmatch(cell) else "0" for cell in self.first_row[: self.width]]
         pixels, labels = find_columns(names, label)
         order = [i for i in pixels if i not in labels]
-        table, texts = self._parse(set(order))
+        table, texts = self._parse(order)
         if len(labels) == 2:  # the two ends: one is the label, and the other a corner pixel
             end = label_end(texts[labels[0]], texts[labels[1]], table)
             corner, labels = labels[1 - end], [labels[end]]
-            table = np.insert(table, 0 if end else table.shape[1], _pixels(texts[corner], corner), axis=1)
-            order = [i for i in pixels if i not in labels]
+            place = [i for i in pixels if i not in labels].index(corner)
+            for sample, cell in enumerate(texts[corner], 1):
+                if not NUMBER.fullmatch(cell):
+                    raise ValueError(f"sample {sample}, column {corner + 1} holds {cell!r}, not a pixel value")
+            table = np.insert(table, place, [float(cell.replace(",", ".")) for cell in texts[corner]], axis=1)
         elif not (label or labels or self.header) and len(self.first_row) > self.width and oddness(*table.T[:2]) > 0.4:
             raise ValueError(
                 f"column 1 looks like labels, but then the last pixel, column {self.width + 1}, is empty: "
                 'fill it in, or if there are no labels, pass label="none" or --label none'
             )
-        if order != sorted(order):
-            table = table[:, np.argsort(np.argsort(order))]
-        images = squares(path, table, said_so=bool(re.match("pi?x", names[order[0]], re.I) or "emnist" in path.name))
-        part = Part(path, images, self._labels(texts[labels[0]]) if labels else None)
-        return part if self.header else as_emnist(part)
+        images = squares(path, table, said_so=bool(re.match("pi?x", names[pixels[0]], re.I) or "emnist" in path.name))
+        return as_emnist(Part(path, images, self._labels(texts[labels[0]]) if labels else None))
 
     def _cells(self, line: str) -> list[str]:
         if '"' in line:
             return next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=True))
         return line.split(None if self.delimiter == " " else self.delimiter)
 
-    def _parse(self, pixels: set[int]) -> tuple[Array, dict[int, list[str]]]:
+    def _parse(self, pixels: list[int]) -> tuple[Array, dict[int, list[str]]]:
         """Those columns as numbers, and the others exactly as they were written."""
-        texts: dict[int, list[str]] = {i: [] for i in reversed(range(self.width)) if i not in pixels}
+        texts: dict[int, list[str]] = {i: [] for i in set(range(self.width)) - set(pixels)}
         number, cells = 0, self.first_row
 
         def rows() -> Iterator[str]:
@@ -87,10 +88,9 @@ class _Table:
                         f"line {number}: expected {self.width} cells, got {_filled(cells)}; "
                         f"line {self.first_line} has {self.width}"
                     )
-                row = cells[: self.width]
                 for i, column in texts.items():
-                    column.append(row.pop(i).strip())
-                yield "|".join(row).replace(",", ".")  # decimal commas
+                    column.append(cells[i].strip())
+                yield "|".join([cells[i] for i in pixels]).replace(",", ".")  # decimal commas
 
         try:
             return np.loadtxt(rows(), np.float32, delimiter="|", comments=None, ndmin=2), texts
@@ -128,10 +128,3 @@ def _filled_lines(text: io.TextIOWrapper) -> Iterator[tuple[int, str]]:
 def _filled(cells: list[str]) -> int:
     """How many cells there are, without those that a spreadsheet pads the row with."""
     return next((i + 1 for i in reversed(range(len(cells))) if cells[i].strip()), 0)
-
-
-def _pixels(column: list[str], index: int) -> list[float]:
-    for sample, cell in enumerate(column, 1):
-        if not NUMBER.fullmatch(cell):
-            raise ValueError(f"sample {sample}, column {index + 1} holds {cell!r}, not a pixel value")
-    return [float(cell.replace(",", ".")) for cell in column]

@@ -1,41 +1,32 @@
 """The fully connected layer."""
 
 from ..backend import Array
-from ..ops.products import threaded_matmul
-from ..validation import whole
+from ..validation import require_int
 from .base import Layer
-from .tensors import Parameter, initial, operands, upstream
+from .tensors import Parameter, checked_dy, checked_inputs, initial
 
 
 class Affine(Layer):
-    """``y = x @ weight.T + bias``. The products are taken transposed, which keeps the batch innermost in memory."""
+    """``y = x @ weight.T + bias``."""
 
     def __init__(self, in_features: int, out_features: int, *, bias: bool = True):
-        self.in_features = whole("in_features", in_features)
-        self.out_features = whole("out_features", out_features)
+        self.in_features = require_int("in_features", in_features)
+        self.out_features = require_int("out_features", out_features)
         self.weight = Parameter(initial((self.out_features, self.in_features), fan_in=in_features))
         self.bias = Parameter(initial((self.out_features,), fan_in=in_features)) if bias else None
 
-    def forward(self, x: Array) -> tuple[Array, Array]:
-        x, weight, bias = operands(x, self.weight, self.bias)
+    def forward(self, x: Array) -> tuple[Array, tuple[Array, Array]]:
+        x, weight, bias = checked_inputs(x, self.weight, self.bias)
         if x.ndim != 2 or x.shape[1] != self.in_features:
             hint = "; put Flatten() before it" if x.ndim > 2 else ""
             raise ValueError(f"expected input of shape (N, {self.in_features}), got {x.shape}{hint}")
-        y = threaded_matmul(weight, x.T).T
-        if bias is not None:
-            y += bias
-        return y, x
+        y = x @ weight.T
+        return y if bias is None else y + bias, (x, weight)
 
-    def backward(self, dy: Array, x: Array) -> Array:
-        dy = self._add_gradients(dy, x)
-        return threaded_matmul(self.weight.value.astype(x.dtype, copy=False).T, dy.T).T
-
-    def backward_params(self, dy: Array, x: Array) -> None:
-        self._add_gradients(dy, x)
-
-    def _add_gradients(self, dy: Array, x: Array) -> Array:
-        dy = upstream(dy, (len(x), self.out_features), x)
-        self.weight.grad += threaded_matmul(dy.T, x)
+    def backward(self, dy: Array, cache: tuple[Array, Array]) -> Array:
+        x, weight = cache
+        dy = checked_dy(dy, (len(x), self.out_features), x)
+        self.weight.grad += dy.T @ x
         if self.bias:
             self.bias.grad += dy.sum(axis=0)
-        return dy
+        return dy @ weight

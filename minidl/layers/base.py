@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from ..backend import Array, device_of, move, resolve_device, to_numpy
-from ..validation import numeric, whole
-from .description import constructor_arguments, constructor_call, table
+from ..validation import as_numbers, require_int
+from .description import constructor_call, table
 from .mode import eval_mode
 from .tensors import Buffer, Parameter, Shape
-from .tracing import duplicate, tracing
+from .tracing import Visit, duplicate, trace
 
 PYTORCH_COUNTER = "num_batches_tracked"  # its BatchNorm saves one, and ours has no use for it
 
@@ -26,7 +26,6 @@ class Layer:
 
     _trainable = True  # whether parameters() looks inside
     _unnamed = ""  # an attribute that is left out of names: "0.weight", not "layers.0.weight"
-    _given: dict[str, str]  # the constructor's arguments, as text
 
     def forward(self, x: Array) -> tuple[Array, Any]:
         """``(y, cache)``. The cache holds whatever ``backward`` will need."""
@@ -43,17 +42,13 @@ class Layer:
     def __call__(self, x: Array) -> Array:
         """Inference: ``forward`` in eval mode, without the cache."""
         with eval_mode():
-            return self._infer(x)
-
-    def _infer(self, x: Array) -> Array:
-        return checked_forward(self, x)[0]
+            return checked_forward(self, x)[0]
 
     def __init_subclass__(cls) -> None:
-        """A shortcut that was written for a parent's ``forward`` or ``backward`` must not bypass a new one."""
-        for method, shortcut in ("forward", "_infer"), ("backward", "backward_params"):
-            nearest = next(vars(base) for base in cls.__mro__ if method in vars(base) or shortcut in vars(base))
-            if shortcut not in nearest:
-                setattr(cls, shortcut, getattr(Layer, shortcut))
+        """A ``backward_params`` that was written for a parent's ``backward`` must not bypass a new one."""
+        nearest = next(vars(base) for base in cls.__mro__ if {"backward", "backward_params"} & vars(base).keys())
+        if "backward_params" not in nearest:
+            cls.backward_params = Layer.backward_params  # type: ignore[method-assign]
 
     # What a layer holds
 
@@ -61,7 +56,8 @@ class Layer:
         """Every layer, parameter and buffer inside this one, by name, in order of definition and with repeats."""
         return _walk(self, (), (), trainable)
 
-    def _descendants(self) -> list[tuple[str, "Layer"]]:
+    def sublayers(self) -> list[tuple[str, "Layer"]]:
+        """Every layer inside this one, by name."""
         return [(name, item) for name, item in self.walk() if isinstance(item, Layer)]
 
     def tensors(self) -> dict[str, Buffer]:
@@ -104,7 +100,7 @@ class Layer:
             raise TypeError(f"dtype must be float32 or float64, got {np.dtype(dtype)}")
         for tensor in self.tensors().values():
             if tensor.value.dtype.kind == "f":
-                tensor.value = numeric(tensor.value).astype(dtype, copy=False)
+                tensor.value = as_numbers(tensor.value).astype(dtype, copy=False)
             if isinstance(tensor, Parameter):
                 tensor.grad = tensor.grad.astype(dtype, copy=False)
         return self
@@ -113,23 +109,21 @@ class Layer:
 
     def summary(self, input_shape: Sequence[int], *, batch_size: int = 64) -> str:
         """A table of the layers for one sample's shape, with AutoConv's choices at ``batch_size``."""
-        x = np.zeros((1, *(whole("each size in input_shape", size) for size in input_shape)), np.float32)
+        net, visits = self.trace_sample(input_shape)
+        return table(net, visits, lambda visit: visit.layer.method_for(visit.x, batch_size))
+
+    def trace_sample(self, input_shape: Sequence[int]) -> tuple["Layer", list[Visit]]:
+        """A copy of this layer, and the way that one blank sample takes through it."""
+        x = np.zeros((1, *(require_int("each size in input_shape", size) for size in input_shape)), np.float32)
         net = duplicate(self)
-        with eval_mode(), tracing(net) as visits:
-            checked_forward(net, move(x, placement(net, x)[0]))
-        return table(net, visits, batch_size)
+        with eval_mode():
+            return net, trace(
+                [("", net), *net.sublayers()], lambda: checked_forward(net, move(x, placement(net, x)[0]))
+            )
 
-    def _remark(self, x: Array, batch_size: int) -> str:
-        """The last column of this layer's row in a summary."""
+    def method_for(self, x: Array, batch_size: int) -> str:
+        """For a summary: the method that this layer would pick for samples like ``x``, if it has a choice."""
         return ""
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        if cls.__init__ is object.__init__ and (args or kwargs):
-            raise TypeError(f"{cls.__name__}() takes no arguments; make the layer first, then call it on an array")
-        layer = super().__new__(cls)
-        names = [argument.name for argument in constructor_arguments(cls)]
-        layer._given = {name: reprlib.repr(value) for name, value in [*zip(names, args), *kwargs.items()]}
-        return layer
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
@@ -152,7 +146,7 @@ def placement(layer: Layer, x: Array) -> tuple[str, Any]:
 
 def matching_state(state: Mapping[str, Array], current: Mapping[str, Array]) -> dict[str, Array]:
     """Copies of ``state``'s arrays in the types and on the devices of ``current``, if all names and shapes match."""
-    given = {name: numeric(to_numpy(value), name) for name, value in state.items()}
+    given = {name: as_numbers(to_numpy(value), name) for name, value in state.items()}
     problems = [f"{name} is missing" for name in current if name not in given]
     for name, value in given.items():
         if name not in current:

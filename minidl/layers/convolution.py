@@ -1,90 +1,80 @@
-"""Three convolution layers that differ only in method, so their weights are interchangeable."""
+"""Convolution as one matrix product. im2col makes each window a row of a matrix, and col2im is its backward pass."""
 
-from .. import auto
-from ..backend import Array, on_gpu
-from ..ops import convolution, cost
-from ..ops.convolution import ConvCache
-from ..ops.geometry import ConvShape, Size, Window
-from ..ops.memory import batch_first
-from ..ops.outputs import Pooling
-from ..validation import require_images, whole
-from .base import Layer
-from .mode import is_training
-from .tensors import Parameter, Shape, initial, operands, upstream
+import math
+from collections.abc import Sequence
+
+from ..backend import Array, array_module
+from ..validation import Size, as_numbers
+from .conv_base import ConvBase
+from .windows import Window, pad, unpad
 
 
-class Conv(Layer):
+class Conv(ConvBase):
     """``y[n, f, i, j] = bias[f] + Σ weight[f, c, u, v] * x[n, c, i + u, j + v]``, by im2col and col2im."""
 
-    method = "im2col"
+    def forward(self, x: Array) -> tuple[Array, tuple[Array, Array]]:
+        x, weight, y = self._start_forward(x)
+        for piece in self._pieces(x, _matrix_numbers):
+            patch = pad(x[piece.inputs], piece.padding)
+            cols = im2col(patch, self.kernel_size, stride=self.stride, dilation=self.dilation)
+            filters = weight[piece.filters].reshape(-1, cols.shape[1])  # (F, C*kh*kw), and cols is (N*OH*OW, C*kh*kw)
+            maps = y[piece.outputs].swapaxes(0, 1)  # a view, (F, N, OH, OW)
+            maps += (filters @ cols.T).reshape(maps.shape)
+        return y, (x, weight)
 
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Size,
-        *,
-        stride: Size = 1,
-        padding: Size | str = 0,
-        dilation: Size = 1,
-        groups: int = 1,
-        bias: bool = True,
-    ):
-        self.in_channels = whole("in_channels", in_channels)
-        self.out_channels = whole("out_channels", out_channels)
-        self.groups = whole("groups", groups)
-        if in_channels % groups or out_channels % groups:
-            raise ValueError(f"groups must divide both {in_channels} and {out_channels} channels, got {groups}")
-        self.kernel_size, self.stride, self.padding, self.dilation = kernel_size, stride, padding, dilation
-        kh, kw = Window(kernel_size, stride, padding, dilation).kernel
-        channels = self.in_channels // self.groups
-        self.weight = Parameter(initial((self.out_channels, channels, kh, kw), fan_in=channels * kh * kw))
-        self.bias = Parameter(initial((self.out_channels,), fan_in=channels * kh * kw)) if bias else None
-
-    def forward(self, x: Array) -> tuple[Array, ConvCache]:
-        return self._convolve(x, keep=True)
-
-    def backward(self, dy: Array, cache: ConvCache) -> Array:
-        return self._differentiate(dy, cache, need_dx=True)
-
-    def backward_params(self, dy: Array, cache: ConvCache) -> None:
-        self._differentiate(dy, cache, need_dx=False)
-
-    def _infer(self, x: Array) -> Array:
-        return self._convolve(x, keep=False)[0]
-
-    def shape_for(self, x_shape: Shape) -> ConvShape:
-        window = Window(self.kernel_size, self.stride, self.padding, self.dilation)
-        return ConvShape.of(x_shape, self.weight.value.shape, window, self.groups)
-
-    def _convolve(self, x: Array, keep: bool, pooling: Pooling | None = None) -> tuple[Array, ConvCache]:
-        x, weight, bias = operands(x, self.weight, self.bias)
-        require_images(x)
-        guarded = self.method == "auto" and not auto.must_not_wait(x, is_training())
-        return convolution.forward(x, weight, bias, self.shape_for(x.shape), self.method, keep, pooling, guarded)
-
-    def _differentiate(self, dy: Array, cache: ConvCache, need_dx: bool) -> Array:
-        dy = upstream(dy, batch_first(cache.output.array).shape, cache.x)
-        dx, dweight, dbias = convolution.backward(dy, cache, need_dx)
-        self.weight.grad += dweight
-        if self.bias:
-            self.bias.grad += dbias
+    def backward(self, dy: Array, cache: tuple[Array, Array]) -> Array:
+        x, weight = cache
+        dy, dx = self._start_backward(dy, x)
+        for piece in self._pieces(x, _matrix_numbers):
+            patch = pad(x[piece.inputs], piece.padding)
+            cols = im2col(patch, self.kernel_size, stride=self.stride, dilation=self.dilation)
+            filters = weight[piece.filters].reshape(-1, cols.shape[1])
+            dmaps = dy[piece.outputs].swapaxes(0, 1).reshape(len(filters), -1)  # (F, N*OH*OW)
+            self.weight.grad[piece.filters] += (dmaps @ cols).reshape(-1, *weight.shape[1:])
+            dcols = (filters.T @ dmaps).T
+            dpatch = col2im(dcols, patch.shape, self.kernel_size, stride=self.stride, dilation=self.dilation)
+            dx[piece.inputs] += unpad(dpatch, piece.padding)
         return dx
 
 
-class FFTConv(Conv):
-    """``Conv`` computed in the Fourier domain, forward and backward. Its time barely depends on the kernel's size."""
+def im2col(x: Array, kernel_size: Size, *, stride: Size = 1, padding: Size | str = 0, dilation: Size = 1) -> Array:
+    """Every window of ``x`` ``(N, C, H, W)`` as a row: ``(N*OH*OW, C*kh*kw)``."""
+    x, window = as_numbers(x), Window(kernel_size, stride, padding, dilation)
+    outputs = window.output_size(x.shape)
+    padded = pad(x, window.padding)
+    # A view in which a step along a kernel's axis moves by the dilation, and a step along an output's by the stride.
+    sample, channel, *pixel = padded.strides
+    tap_steps = [step * axis.dilation for step, axis in zip(pixel, window.axes)]
+    output_steps = [step * axis.stride for step, axis in zip(pixel, window.axes)]
+    windows = array_module(x).lib.stride_tricks.as_strided(
+        padded, (x.shape[1], *window.kernel, len(x), *outputs), (channel, *tap_steps, sample, *output_steps)
+    )  # (C, kh, kw, N, OH, OW)
+    return windows.copy().reshape(x.shape[1] * math.prod(window.kernel), len(x) * math.prod(outputs)).T
 
-    method = "fft"
+
+def col2im(
+    cols: Array,
+    x_shape: Sequence[int],
+    kernel_size: Size,
+    *,
+    stride: Size = 1,
+    padding: Size | str = 0,
+    dilation: Size = 1,
+) -> Array:
+    """The adjoint of ``im2col``: add each row back onto its window, in an image of ``x_shape``."""
+    cols, window = as_numbers(cols, "cols"), Window(kernel_size, stride, padding, dilation)
+    xp, outputs, (samples, channels, *size) = array_module(cols), window.output_size(x_shape), x_shape
+    taps = window.taps(outputs)
+    expected = (samples * math.prod(outputs), channels * len(taps))
+    if cols.shape != expected:
+        raise ValueError(f"expected cols of shape {expected} for images of shape {tuple(x_shape)}, got {cols.shape}")
+    shares = cols.T.reshape(channels, len(taps), samples, *outputs)
+    padded = pad(xp.zeros((channels, samples, *size), xp.promote_types(cols.dtype, "float32")), window.padding)
+    for number, tap in enumerate(taps):
+        padded[tap] += shares[:, number]
+    return unpad(padded, window.padding).swapaxes(0, 1)
 
 
-class AutoConv(Conv):
-    """``Conv`` or ``FFTConv``, whichever the cost model expects to be quicker for the input's shape.
-
-    As with ``Conv``, a NaN or a huge value reaches only the windows that hold it.
-    """
-
-    method = "auto"
-
-    def _remark(self, x: Array, batch_size: int) -> str:
-        return cost.choose_method(self.shape_for((batch_size, *x.shape[1:])), on_gpu(x))
+def _matrix_numbers(samples: int, channels: int, filters: int, taps: int, pixels: int, outputs: int) -> int:
+    """The patch, the columns and the maps, each with its gradient."""
+    return 2 * samples * (channels * pixels + outputs * (channels * taps + filters))

@@ -1,100 +1,102 @@
 """Layers that shrink or enlarge each channel's map."""
 
+import math
+
 from ..backend import Array, array_module
-from ..ops import pooling
-from ..ops.geometry import Grid, Size, Window
-from ..ops.memory import batch_first, batch_last
-from ..validation import floating, pair, require_images
+from ..validation import Size, as_floats, require_images, require_sizes
 from .base import Layer
-from .tensors import Shape, upstream
-
-
-def _images(x: Array) -> Array:
-    """``x`` as floats, indexed ``(C, H, W, N)``."""
-    x = floating(x)
-    require_images(x)
-    return batch_last(x)
+from .tensors import Shape, checked_dy
+from .windows import Window, pad, unpad
 
 
 class _Pool(Layer):
     def __init__(self, kernel_size: Size, *, stride: Size | None = None, padding: Size = 0):
         self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
-        if any(2 * p > k for p, k in zip(pair("padding", padding, least=0), self._window().kernel)):
-            raise ValueError(f"padding must be at most half of kernel_size {kernel_size}, got {padding}")
+        if isinstance(padding, str) or any(2 * axis.before > axis.kernel for axis in self.window.axes):
+            raise ValueError(f"padding must be at most half of kernel_size {kernel_size}, got {padding!r}")
 
-    def _window(self) -> Window:
+    @property
+    def window(self) -> Window:
         return Window(self.kernel_size, self.kernel_size if self.stride is None else self.stride, self.padding)
 
 
 class MaxPool(_Pool):
     """The maximum of each window. Its gradient goes to the first maximum in row-major order."""
 
-    def forward(self, x: Array) -> tuple[Array, tuple[Array, pooling.Wins, Grid]]:
-        return self._pool(x, keep=True)
+    def forward(self, x: Array) -> tuple[Array, tuple[Array, list[Array], Shape]]:
+        x, xp, window = as_floats(x), array_module(x), self.window
+        first, *others = window.taps(window.output_size(x.shape))
+        padded = pad(x, window.padding, fill=-math.inf)
+        y, wins = padded[first], []
+        for tap in others:
+            wins.append((padded[tap] > y) | xp.isnan(padded[tap]))  # where this tap beats all those before it
+            y = xp.maximum(y, padded[tap])
+        return y, (y, wins, padded.shape)
 
-    def backward(self, dy: Array, cache: tuple[Array, pooling.Wins, Grid]) -> Array:
-        y, wins, grid = cache
-        return batch_first(pooling.max_backward(batch_last(upstream(dy, y.shape, y)), wins, grid))
-
-    def _infer(self, x: Array) -> Array:
-        return self._pool(x, keep=False)[0]
-
-    def block_size(self) -> tuple[int, int] | None:
-        """The window's size, if windows lie edge to edge with no padding."""
-        window = self._window()
-        return window.kernel if window.stride == window.kernel and window.padding == [(0, 0), (0, 0)] else None
-
-    def _pool(self, x: Array, keep: bool) -> tuple[Array, tuple[Array, pooling.Wins, Grid]]:
-        x = _images(x)
-        grid = self._window().over(*x.shape[1:3])
-        y, wins = pooling.max_forward(x, grid, keep)
-        return batch_first(y), (batch_first(y), wins, grid)
+    def backward(self, dy: Array, cache: tuple[Array, list[Array], Shape]) -> Array:
+        y, wins, padded_shape = cache
+        dy, window = checked_dy(dy, y.shape, y), self.window
+        first, *others = window.taps(y.shape[2:])
+        dpadded = array_module(y).zeros(padded_shape, y.dtype)
+        for tap, won in zip(reversed(others), reversed(wins)):  # the last tap that won takes the gradient
+            dpadded[tap] += dy * won
+            dy = dy * ~won
+        dpadded[first] += dy
+        for axis, (before, _) in enumerate(window.padding, 2):
+            if before:  # padding comes first in a window of nothing but -inf, and hands on to the first real pixel
+                lines = dpadded.swapaxes(0, axis)
+                lines[before] += lines[:before].sum(axis=0)
+        return unpad(dpadded, window.padding)
 
 
 class AvgPool(_Pool):
     """The mean of each window, padding included."""
 
-    def forward(self, x: Array) -> tuple[Array, tuple[Array, Grid]]:
-        x = _images(x)
-        grid = self._window().over(*x.shape[1:3])
-        y = batch_first(pooling.average_forward(x, grid))
-        return y, (y, grid)
+    def forward(self, x: Array) -> tuple[Array, tuple[Array, Shape]]:
+        x, window = as_floats(x), self.window
+        taps = window.taps(window.output_size(x.shape))
+        padded = pad(x, window.padding)
+        y = sum(padded[tap] for tap in taps) / len(taps)
+        return y, (y, padded.shape)
 
-    def backward(self, dy: Array, cache: tuple[Array, Grid]) -> Array:
-        y, grid = cache
-        return batch_first(pooling.average_backward(batch_last(upstream(dy, y.shape, y)), grid))
+    def backward(self, dy: Array, cache: tuple[Array, Shape]) -> Array:
+        y, padded_shape = cache
+        taps = self.window.taps(y.shape[2:])
+        share = checked_dy(dy, y.shape, y) / len(taps)
+        dpadded = array_module(y).zeros(padded_shape, y.dtype)
+        for tap in taps:
+            dpadded[tap] += share
+        return unpad(dpadded, self.window.padding)
 
 
 class GlobalAvgPool(Layer):
     """The mean of each map: ``(N, C, H, W)`` to ``(N, C)``."""
 
     def forward(self, x: Array) -> tuple[Array, tuple[Array, Shape]]:
-        x = _images(x)
-        y = x.mean(axis=2).mean(axis=1).T  # two short sums lose less to rounding than one long one
+        x = as_floats(x)
+        require_images(x)
+        y = x.mean(axis=3).mean(axis=2)  # two short sums lose less to rounding than one long one
         return y, (y, x.shape)
 
     def backward(self, dy: Array, cache: tuple[Array, Shape]) -> Array:
         y, shape = cache
-        dx = array_module(y).empty(shape, y.dtype)
-        dx[...] = upstream(dy, y.shape, y).T[:, None, None] / (shape[1] * shape[2])
-        return batch_first(dx)
+        share = checked_dy(dy, y.shape, y) / (shape[2] * shape[3])
+        return array_module(y).broadcast_to(share[:, :, None, None], shape).copy()
 
 
 class Upsample(Layer):
     """Repeat each pixel ``scale`` times along each axis. The gradient is the sum over the repeats."""
 
     def __init__(self, scale: Size):
-        pair("scale", scale)
+        require_sizes("scale", scale)
         self.scale = scale
 
     def forward(self, x: Array) -> tuple[Array, tuple[Array, Shape]]:
-        x, (down, across) = _images(x), pair("scale", self.scale)
-        channels, height, width, samples = x.shape
-        repeats = array_module(x).empty((channels, height, down, width, across, samples), x.dtype)
-        repeats[...] = x[:, :, None, :, None]
-        y = batch_first(repeats.reshape(channels, height * down, width * across, samples))
-        return y, (y, repeats.shape)
+        x, (down, across) = as_floats(x), require_sizes("scale", self.scale)
+        require_images(x)
+        y = x.repeat(down, axis=2).repeat(across, axis=3)
+        return y, (y, (*x.shape[:3], down, x.shape[3], across))
 
     def backward(self, dy: Array, cache: tuple[Array, Shape]) -> Array:
-        y, shape = cache
-        return batch_first(batch_last(upstream(dy, y.shape, y)).reshape(shape).sum(axis=(2, 4)))
+        y, with_repeats = cache
+        return checked_dy(dy, y.shape, y).reshape(with_repeats).sum(axis=(3, 5))

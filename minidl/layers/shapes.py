@@ -1,23 +1,23 @@
-"""Layers that give each sample a new shape. With the batch innermost in memory they copy nothing."""
+"""Layers that give each sample a new shape."""
 
 import math
 
 from ..backend import Array
-from ..validation import floating, whole
+from ..validation import as_floats, require_int
 from .base import Layer
-from .tensors import Shape, upstream
+from .tensors import Shape, checked_dy
 
 
 class Reshape(Layer):
     """``(N, ...)`` to ``(N, *shape)``. One size may be -1, for whatever is left."""
 
     def __init__(self, *shape: int):
-        self.shape = tuple(whole("each size", size, least=-1) for size in shape)
+        self.shape = tuple(require_int("each size", size, least=-1) for size in shape)
         if self.shape.count(-1) > 1 or 0 in self.shape:
             raise ValueError(f"sizes must be positive, with at most one -1, got {shape}")
 
     def forward(self, x: Array) -> tuple[Array, tuple[Array, Shape]]:
-        x = floating(x)
+        x = as_floats(x)
         size, known = math.prod(x.shape[1:]), abs(math.prod(self.shape))
         shape = [size // known if length == -1 else length for length in self.shape]
         if x.ndim == 0 or math.prod(shape) != size:
@@ -27,7 +27,7 @@ class Reshape(Layer):
 
     def backward(self, dy: Array, cache: tuple[Array, Shape]) -> Array:
         y, shape = cache
-        return upstream(dy, y.shape, y).reshape(shape)
+        return checked_dy(dy, y.shape, y).reshape(shape)
 
 
 class Flatten(Reshape):

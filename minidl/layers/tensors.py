@@ -10,7 +10,7 @@ import numpy as np
 
 from ..backend import Array, array_module, device_of
 from ..randomness import rng
-from ..validation import floating, numeric, refuse_raw_pixels
+from ..validation import as_floats, as_numbers, refuse_raw_pixels
 
 Shape = tuple[int, ...]
 
@@ -19,7 +19,7 @@ class Buffer:
     """A ``value`` that is saved and moved with its layer, but not trained."""
 
     def __init__(self, value: Array):
-        self.value = numeric(value, "value").copy()
+        self.value = as_numbers(value, "value").copy()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.value.dtype} {self.value.shape} on {device_of(self.value)})"
@@ -31,7 +31,7 @@ class Parameter(Buffer):
     classes: list[str] | None = None  # on a net's last one: what ``fit`` trained its outputs to stand for
 
     def __init__(self, value: Array):
-        super().__init__(floating(value, "value"))
+        super().__init__(as_floats(value, "value"))
         self.grad = array_module(self.value).zeros_like(self.value)
 
 
@@ -58,9 +58,9 @@ def rebuilding(shapes: Iterable[Shape], build: Callable[[], Any]) -> Any:
     return context.run(build)
 
 
-def operands(x: Array, weight: Buffer, *others: Buffer | None) -> list[Array]:
+def checked_inputs(x: Array, weight: Buffer, *others: Buffer | None) -> list[Array]:
     """``x`` and the tensors' values in the wider of their float types, checked to be on one device."""
-    x = numeric(x)
+    x = as_numbers(x)
     refuse_raw_pixels(x)
     here, there = device_of(x), device_of(weight.value)
     if here != there:
@@ -68,18 +68,18 @@ def operands(x: Array, weight: Buffer, *others: Buffer | None) -> list[Array]:
             f'the input is on "{here}" but the parameters are on "{there}": '
             f'use to_device(x, "{there}") or net.to("{here}")'
         )
-    dtype = np.result_type(floating(x).dtype, weight.value.dtype) if x.dtype.kind == "f" else weight.value.dtype
+    dtype = np.dtype(np.float64) if x.dtype.kind == "f" and x.dtype.itemsize >= 8 else weight.value.dtype
     values = [x, weight.value, *(None if other is None else other.value for other in others)]
     return [None if value is None else value.astype(dtype, copy=False) for value in values]
 
 
-def upstream(dy: Array, shape: Shape, like: Array = None) -> Array:
+def checked_dy(dy: Array, shape: Shape, like: Array = None) -> Array:
     """``dy``, checked against the output's shape so that it cannot broadcast, in the float type of ``like``."""
-    dy = numeric(dy, "dy")
+    dy = as_numbers(dy, "dy")
     if dy.shape != shape:
         raise ValueError(f"expected dy of the output's shape {shape}, got {dy.shape}")
     if like is None:
-        return floating(dy)
+        return as_floats(dy)
     if device_of(dy) != device_of(like):
         raise ValueError(f'dy is on "{device_of(dy)}" but the output was on "{device_of(like)}": use to_device')
     return dy.astype(like.dtype, copy=False)

@@ -1,52 +1,53 @@
-"""Watch a batch pass through a net."""
+"""Watch a batch pass through a net, for ``summary`` and ``gradcheck``."""
 
-import contextlib
 import copy
 import functools
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 from ..backend import Array
 from ..randomness import rng
 from .mode import is_training
 
-if TYPE_CHECKING:
-    from .base import Layer
+Item = TypeVar("Item")
 
 
 class Visit(NamedTuple):
     name: str
-    layer: "Layer"
+    layer: Any
     x: Array
     y: Array
     training: bool
 
 
-def duplicate(layer: "Layer") -> "Layer":
+def duplicate(layer: Item) -> Item:
     """A deep copy that still draws from the one generator."""
     return copy.deepcopy(layer, {id(rng()): rng()})
 
 
-@contextlib.contextmanager
-def tracing(net: "Layer") -> Iterator[list[Visit]]:
-    """A list that gains each call of a ``forward`` in ``net``: children before their parents, and the net last."""
-    visits: list[Visit] = []
-    names: dict[int, tuple[Layer, list[str]]] = {}
-    for name, layer in [("", net), *net._descendants()]:
-        names.setdefault(id(layer), (layer, []))[1].append(name)
+def trace(layers: list[tuple[str, Any]], run: Callable[[], object]) -> list[Visit]:
+    """Each call that ``run`` makes of these layers' ``forward``, with children before their parents.
 
-    def watch(layer: "Layer", names: list[str], x: Array, *args: Any, **kwargs: Any) -> Any:
+    A user's layer calls its children itself, so the only way to see those calls is to wrap each child's ``forward`` for
+    a while. Give it the layers of a ``duplicate``, which no other thread can be using.
+    """
+    visits: list[Visit] = []
+
+    def watch(layer: Any, forward: Callable[..., Any], x: Array, *args: Any, **kwargs: Any) -> Any:
         before = copy.deepcopy(x)  # in case the layer writes into it
-        result = type(layer).forward(layer, x, *args, **kwargs)
+        result = forward(x, *args, **kwargs)
         if isinstance(result, tuple) and not args and not kwargs:
-            visits.append(Visit(names[0], layer, before, result[0], is_training()))
-            names.append(names.pop(0))  # a layer that stands twice has two names
+            names = [name for name, other in layers if other is layer]  # a layer that stands twice has two
+            name = names[sum(visit.layer is layer for visit in visits) % len(names)]
+            visits.append(Visit(name, layer, before, result[0], is_training()))
         return result
 
-    for layer, its_names in names.values():
-        vars(layer)["forward"] = functools.partial(watch, layer, its_names)
-    try:
-        yield visits
-    finally:
-        for layer, _ in names.values():
-            del vars(layer)["forward"]
+    originals = {id(layer): (layer, vars(layer).get("forward")) for _, layer in layers}
+    for layer, _ in originals.values():
+        layer.forward = functools.partial(watch, layer, layer.forward)
+    run()
+    for layer, own in originals.values():
+        del layer.forward
+        if own:
+            layer.forward = own
+    return visits

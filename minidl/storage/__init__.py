@@ -8,11 +8,12 @@ import numpy as np
 
 from ..backend import Array
 from ..classes import name_outputs, output_names
+from ..engine import uncompiled
 from ..layers.affine import Affine
 from ..layers.base import Layer
 from ..layers.containers import Sequential
 from ..layers.tensors import rebuilding
-from ..validation import whole
+from ..validation import require_int
 from .architecture import USE_INTO, build, check_limits, describe
 from .files import PathLike, check_writable, reading, write
 
@@ -27,6 +28,7 @@ def save(
     """Write ``net`` to exactly ``path``, atomically. ``classes`` and ``input_shape`` default to the net's own."""
     if not isinstance(net, Layer):
         raise TypeError(f"call save(net, path), got a {type(net).__name__} for net")
+    net = uncompiled(net)
     header = model_header(net, classes, input_shape)
     write(path, net.state_dict(), header)
     try:  # only a warning, and after writing, since an error here would cost the weights of a finished run
@@ -68,7 +70,7 @@ def _facts(classes: Any, input_shape: Any, notes: Any) -> dict[str, Any]:
         raise TypeError(f"notes must be a dict, got a {type(notes).__name__}")
     return {
         "classes": None if classes is None else [str(name) for name in classes],
-        "input_shape": None if input_shape is None else tuple(whole("input_shape", size) for size in input_shape),
+        "input_shape": None if input_shape is None else tuple(require_int("input_shape", size) for size in input_shape),
         "notes": notes,
     }
 

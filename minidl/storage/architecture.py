@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ..layers import activations, affine, containers, convolution, normalisation, pooling, shapes, spectral
+from .. import engine
+from ..layers import activations, affine, containers, convolution, fourier, normalisation, pooling, shapes, spectral
 from ..layers.base import Layer
 from ..layers.description import constructor_arguments
 from ..layers.tensors import Buffer
@@ -13,7 +14,7 @@ BUILT_IN: dict[str, type[Layer]] = {
         activations.Dropout, activations.LeakyReLU, activations.ReLU, activations.Sigmoid, activations.Tanh,
         affine.Affine,
         containers.Frozen, containers.Residual, containers.Sequential,
-        convolution.AutoConv, convolution.Conv, convolution.FFTConv,
+        convolution.Conv, fourier.FFTConv, engine.AutoConv,
         normalisation.BatchNorm,
         pooling.AvgPool, pooling.GlobalAvgPool, pooling.MaxPool, pooling.Upsample,
         shapes.Flatten, shapes.Reshape,
@@ -33,10 +34,11 @@ def describe(net: Layer) -> dict[str, Any]:
             return [encode(member) for member in value]
         if not isinstance(value, Layer):
             return value.item() if hasattr(value, "item") else value
+        value = engine.uncompiled(value)
         if id(value) in numbers:
             return {"same": numbers[id(value)]}
         if BUILT_IN.get(type(value).__name__) is not type(value):
-            inside = [f"{name} {type(item).__name__}" for name, item in value.walk() if isinstance(item, Layer)]
+            inside = [f"{name} {type(item).__name__}" for name, item in value.walk() if _is_listed(item)]
             return {"custom": type(value).__name__, "layers": inside}
         arguments = {argument.name: getattr(value, argument.name) for argument in constructor_arguments(type(value))}
         if "bias" in arguments:
@@ -48,6 +50,10 @@ def describe(net: Layer) -> dict[str, Any]:
     first: dict[Buffer, str] = {}
     ties = {name: first[tensor] for name, tensor in net.tensors().items() if first.setdefault(tensor, name) != name}
     return {"layers": encode(net), "ties": ties}
+
+
+def _is_listed(item: Layer | Buffer) -> bool:
+    return isinstance(item, Layer) and not isinstance(item, engine.Compiled)
 
 
 def check_limits(description: dict[str, Any]) -> None:

@@ -1,35 +1,32 @@
 """One run at a time for each checkpoint."""
 
 import contextlib
+import contextvars
 import errno
 import os
 import sys
-import threading
+import weakref
 from collections.abc import Callable
-from pathlib import Path
 from typing import IO, TypeVar
 
 from .files import PathLike, writing
 
 Result = TypeVar("Result")
 
-_in_use: dict[tuple[int, Path], threading.Lock] = {}  # the system's lock tells processes apart, but not calls in one
+_markers: weakref.WeakSet[IO[bytes]] = weakref.WeakSet()
 
 
 def while_claimed(path: PathLike, function: Callable[[], Result]) -> Result:
     """Call ``function`` while holding a lock on a file beside ``path``. The system drops it if the process dies."""
-    taken = RuntimeError(f"another run is using {path}: wait for it to end, or choose another path")
     with writing(path) as target:
         marker = target.with_name(f".{target.name}.lock")
-        in_use = _in_use.setdefault((os.getpid(), marker), threading.Lock())
-        if in_use.locked():
-            raise taken
         marker.touch()
-    with in_use, marker.open("ab") as file:
+    with marker.open("ab") as file:
+        _markers.add(file)
         if not _lock(file):
-            raise taken
+            raise RuntimeError(f"another run is using {path}: wait for it to end, or choose another path")
         try:
-            return function()
+            return contextvars.copy_context().run(function)  # so that a Ctrl-C cannot leave NumPy's warnings off
         finally:
             with contextlib.suppress(OSError):
                 marker.unlink()
@@ -44,7 +41,17 @@ def _lock(file: IO[bytes]) -> bool:
         else:
             import fcntl
 
-            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # unlike flock's, a forked worker does not inherit it
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return os.path.samestat(os.fstat(file.fileno()), os.stat(file.name))  # the last run may have just removed it
     except OSError as error:  # any other error means a file system without locks, which must not stop the run
         return error.errno not in (errno.EACCES, errno.EAGAIN, errno.ENOENT)
+
+
+def _let_go() -> None:
+    """A forked worker shares its parent's locks, and may outlive it."""
+    for file in list(_markers):
+        file.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_let_go)

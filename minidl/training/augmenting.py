@@ -5,9 +5,10 @@ import functools
 import math
 from collections.abc import Callable
 
-from ..backend import Array, array_module
+from ..backend import Array, array_module, to_numpy
 from ..data.augment import Motion, motions
 from ..data.dataset import Dataset
+from ..losses import are_probabilities
 
 
 class Augmenter:
@@ -16,6 +17,7 @@ class Augmenter:
     def __init__(self, augment: Callable[[Array], Array], train: Dataset):
         self.augment, self.train = augment, train
         flattened = train.x.ndim == 4 and train.y.shape[1:] == (math.prod(train.x.shape[1:]),)
+        flattened = flattened and not are_probabilities(to_numpy(train.y[:64])).all()  # as many classes as pixels
         self.target_shape = train.x.shape[1:] if flattened else train.y.shape[1:]
 
     def __call__(self, x: Array, y: Array) -> tuple[Array, Array]:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array
+from ..backend import Array, to_numpy
 from ..classes import name_outputs
 from ..layers.base import Layer, matching_state
+from ..layers.tensors import Parameter
 from ..optim import Optimizer
 from ..randomness import rng
 from ..storage import OPTIMIZER, model_header, model_state
@@ -76,7 +77,9 @@ class Checkpoint:
     def _mismatch(self, header: dict[str, Any], tensors: dict[str, Array]) -> str | None:
         """What sets the run in a file apart from this one."""
         now, lr = self.header, self.optimizer.lr
-        optimizer = header["optimizer"] | ({"lr": lr} if header.get("lr") == lr else {})  # as on_epoch left it
+        scheduled = isinstance(header.get("lr"), list)
+        as_left = callable(lr) if scheduled else header.get("lr") == lr  # by on_epoch
+        optimizer = header["optimizer"] | ({"lr": now["optimizer"]["lr"]} if as_left else {})
         run = header["run"] if "run" in header else self._first_format_run(header, tensors)
         for what, then, key in [
             ("network", header["net"], "net"),
@@ -87,10 +90,14 @@ class Checkpoint:
         ]:
             if detail := difference(then, now[key], key):
                 return f"{what} ({detail})"
-        if callable(lr) and isinstance(header.get("lr"), list):
-            for step, rate in header["lr"]:
-                if not math.isclose(rate, lr(step), rel_tol=1e-9):
-                    return f"schedule (the rate at step {step} was {rate:.6g}, now {lr(step):.6g})"
+        trained = set(self.optimizer.params)
+        for name, tensor in self.net.tensors().items() if "run" in header else ():
+            fixed = isinstance(tensor, Parameter) and tensor not in trained
+            if fixed and not np.array_equal(tensors[name], to_numpy(tensor.value)):
+                return f"network ({name} is not trained, and had other values)"
+        for step, rate in header["lr"] if scheduled else ():
+            if not math.isclose(rate, present := lr(step) if callable(lr) else lr, rel_tol=1e-9):
+                return f"schedule (the rate at step {step} was {rate:.6g}, now {present:.6g})"
         return None
 
     def _first_format_run(self, header: dict[str, Any], tensors: dict[str, Array]) -> dict[str, Any]:

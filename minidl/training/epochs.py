@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tqdm import tqdm
 
-from .. import auto
+from .. import engine
 from ..backend import Array, device_of, has_room, move
 from ..classes import matched, name_outputs, names_to_train
 from ..data.dataset import Dataset
@@ -32,24 +32,28 @@ class Trainer:
         batch_size: int,
         loss: Loss,
         augment: Callable[[Array], Array] | None,
+        compile: bool,
     ):
         self.net, self.optimizer, self.batch_size = net, optimizer, batch_size
         self.device, self.dtype = placement(net, train.x)
-        self.classes = names_to_train(net, train)
+        self.compile, self.model = compile, engine.compile(net) if compile else net
+        with engine.switched_off():
+            self.classes = names_to_train(net, train)
         train = train.numbered_as(self.classes)
-        self.meter, self.train = Meter(loss, train), _near(train, self.device)
+        self.meter, self.train = Meter(loss, train), _on_device_if_room(train, self.device)
         self.augment = Augmenter(augment, train) if augment else None
         self.held_out = None
         if validation is not None:
             validation = matched(validation, self.classes)
-            self.held_out = _near(validation, self.device), Meter(loss, validation)
+            self.held_out = _on_device_if_room(validation, self.device), Meter(loss, validation)
         optimizer.zero_grad()
 
     def epoch(self, epoch: int, epochs: int, progress: bool) -> Record:
         started, guard = time.perf_counter(), Guard(self.net, self.optimizer, epoch)
         self.meter.reset()
         try:
-            contextvars.copy_context().run(self._steps, guard, f"epoch {epoch}/{epochs}", progress)
+            with engine.switched_off(not self.compile):
+                contextvars.copy_context().run(self._steps, guard, f"epoch {epoch}/{epochs}", progress)
         except BaseException:
             guard.undo()
             raise
@@ -57,12 +61,12 @@ class Trainer:
         if self.held_out:
             validation, meter = self.held_out
             size = min(self.batch_size, default_batch_size(self.net, validation.x, validation.y))
-            val_loss, val_accuracy = measure(self.net, validation, meter, size)
+            val_loss, val_accuracy = measure(self.net, validation, meter, size, self.compile)
             guard.require_finite("validation loss", val_loss)
         return Record(epoch, *self.meter.score(), val_loss, val_accuracy, time.perf_counter() - started)
 
     def _steps(self, guard: Guard, title: str, progress: bool) -> None:
-        auto.in_fit_step.set(True)
+        engine.in_fit_step.set(True)
         cuts, reported = _cuts(len(self.train), self.batch_size), time.perf_counter()
         with tqdm(self.train.shuffled(cuts), title, len(cuts), leave=False, disable=not progress) as bar:
             for i, (x, y) in enumerate(bar):
@@ -79,13 +83,13 @@ class Trainer:
     def _add_gradients(self, x: Array, y: Array) -> None:
         if self.augment:
             x, y = self.augment(x, y)
-        output, cache = checked_forward(self.net, x)
+        output, cache = checked_forward(self.model, x)
         if self.held_out:  # to refuse bad labels now, and not after an epoch
             self.held_out[1].check(output)
-        self.net.backward_params(self.meter.add(output, y), cache)
+        self.model.backward_params(self.meter.add(output, y), cache)
 
 
-def _near(dataset: Dataset, device: str) -> Dataset:
+def _on_device_if_room(dataset: Dataset, device: str) -> Dataset:
     """The data set on ``device`` if it fits there; otherwise its batches go one at a time."""
     if device_of(dataset.x) != device and has_room(device, dataset.x.nbytes + dataset.y.nbytes):
         return dataset.to(device)

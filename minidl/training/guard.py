@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from .. import engine
 from ..backend import Array, array_module, on_gpu
 from ..layers.base import Layer
 from ..layers.tensors import Parameter
@@ -35,7 +36,7 @@ class Guard:
             grads = (parameter.grad.ravel("K") for parameter in self.optimizer.params)
             self.require_finite("squared gradient", sum(float(np.einsum("i,i", grad, grad)) for grad in grads))
             self._check_buffers()
-        self.optimizer.step()
+        engine.step(self.optimizer)
         if not self.on_gpu:
             self._remember()
 

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import to_numpy
-from ..data.augment import RandomAffine
+from ..backend import on_gpu, to_numpy
 from ..data.dataset import Dataset
 from ..layers.base import Layer, placement
 from ..layers.description import constructor_arguments
@@ -25,7 +24,7 @@ def describe_run(
     loss: Callable[..., Any],
     augment: Callable[..., Any] | None,
 ) -> dict[str, Any]:
-    layers = [("", net), *net._descendants()]
+    layers = [("", net), *net.sublayers()]
     return {
         "classes": train.classes,
         "training data": _fingerprint(train),
@@ -63,15 +62,23 @@ def _fingerprint(dataset: Dataset) -> str:
 
 
 def _function(function: Callable[..., Any]) -> dict[str, Any]:
-    """Its name, and the plain options of a ``partial`` or a ``RandomAffine``."""
-    options = vars(function) if isinstance(function, RandomAffine) else {}
+    """Its name, and the plain options of a ``partial`` or of an object such as a ``RandomAffine``."""
     if isinstance(function, functools.partial):
-        options, function = function.keywords, function.func
-    name = getattr(function, "__name__", type(function).__name__)
-    return {"function": name} | {key: value for key, value in options.items() if isinstance(value, PLAIN)}
+        given = {f"argument {i + 1}": value for i, value in enumerate(function.args)} | function.keywords
+        return _function(function.func) | {name: value for name, value in given.items() if _is_plain(value)}
+    if hasattr(function, "__name__"):
+        return {"function": function.__name__}
+    return {"function": type(function).__name__} | _options(function)
 
 
-def _options(layer: Layer) -> dict[str, Any]:
+def _options(thing: object) -> dict[str, Any]:
     """The constructor's plain arguments. A file's description of the net lacks those in a user's layer."""
-    options = {argument.name: getattr(layer, argument.name, None) for argument in constructor_arguments(type(layer))}
+    options = {argument.name: getattr(thing, argument.name, None) for argument in constructor_arguments(type(thing))}
     return {name: value for name, value in options.items() if isinstance(value, PLAIN)}
+
+
+def _is_plain(value: Any) -> bool:
+    """A number, a text, or a short list or array of them."""
+    if isinstance(value, list | tuple):
+        return len(value) <= 1000 and all(isinstance(item, PLAIN) for item in value)
+    return isinstance(value, PLAIN) or ((isinstance(value, np.ndarray) or on_gpu(value)) and value.size <= 1000)

@@ -6,21 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from .. import engine
 from ..backend import Array, device_of, move, to_numpy
 from ..classes import matched, output_names
 from ..data.dataset import Dataset
 from ..layers.base import Layer, placement
-from ..layers.containers import all_built_in
 from ..losses import softmax_loss
-from ..ops.threads import each
-from ..validation import whole
+from ..validation import require_int
 from .metrics import Loss, Meter, Score, labelled
 
 MOST_SAMPLES = 256  # in a batch, by default
 MOST_VALUES = {"cpu": 1 << 18, "cuda": 1 << 22}  # of input or target: what the layers make of them is far larger
 
 
-def predict(net: Layer, x: Array, *, batch_size: int | None = None) -> Array:
+def predict(net: Layer, x: Array, *, batch_size: int | None = None, compile: bool = True) -> Array:
     """The net's outputs for all of ``x``, as a host array."""
     x = x.x if isinstance(x, Dataset) else Dataset(x).x
     outputs = None
@@ -31,24 +30,26 @@ def predict(net: Layer, x: Array, *, batch_size: int | None = None) -> Array:
             outputs = np.empty((len(x), *y.shape[1:]), y.dtype)
         outputs[cut] = to_numpy(y)
 
-    _in_batches(net, x, default_batch_size(net, x) if batch_size is None else batch_size, collect)
+    _in_batches(net, x, default_batch_size(net, x) if batch_size is None else batch_size, compile, collect)
     return outputs
 
 
-def evaluate(net: Layer, dataset: Dataset, *, loss: Loss = softmax_loss, batch_size: int | None = None) -> Score:
+def evaluate(
+    net: Layer, dataset: Dataset, *, loss: Loss = softmax_loss, batch_size: int | None = None, compile: bool = True
+) -> Score:
     """The ``.loss`` and ``.accuracy`` of a net in eval mode, with each sample counting once."""
     dataset = matched(labelled(dataset), output_names(net))
     size = default_batch_size(net, dataset.x, dataset.y) if batch_size is None else batch_size
-    return measure(net, dataset, Meter(loss, dataset), size)
+    return measure(net, dataset, Meter(loss, dataset), size, compile)
 
 
-def measure(net: Layer, dataset: Dataset, meter: Meter, batch_size: int) -> Score:
+def measure(net: Layer, dataset: Dataset, meter: Meter, batch_size: int, compile: bool) -> Score:
     meter.reset()
 
     def collect(cut: slice, y: Array) -> None:
         meter.add(y, move(dataset.y[cut], device_of(y)))
 
-    _in_batches(net, dataset.x, batch_size, collect, thread_safe=meter.built_in)
+    _in_batches(net, dataset.x, batch_size, compile, collect, thread_safe=meter.built_in)
     return meter.score()
 
 
@@ -59,16 +60,19 @@ def default_batch_size(net: Layer, x: Array, y: Array = None) -> int:
 
 
 def _in_batches(
-    net: Layer, x: Array, size: int, collect: Callable[[slice, Any], Any], thread_safe: bool = True
+    net: Layer, x: Array, size: int, compile: bool, collect: Callable[[slice, Any], Any], thread_safe: bool = True
 ) -> None:
     device, dtype = placement(net, x)
-    cuts = [slice(start, start + size) for start in range(0, max(len(x), 1), whole("batch_size", size))]
+    cuts = [slice(start, start + size) for start in range(0, max(len(x), 1), require_int("batch_size", size))]
+
+    model = engine.compile(net) if compile else net
 
     def work(cut: slice) -> Array:
-        return net(move(x[cut], device).astype(dtype, copy=False))
+        return model(move(x[cut], device).astype(dtype, copy=False))
 
-    # A batch for each core beats sharing out each layer, but only our layers and losses are sure to be thread-safe.
-    if device == "cpu" and thread_safe and all_built_in(net):
-        return each(x, work, cuts, collect, divisible=True)
-    for cut in cuts:
-        collect(cut, work(cut))
+    with engine.switched_off(not compile):
+        # A batch for each core beats sharing out each layer, but only our layers and losses are sure to be thread-safe.
+        if device == "cpu" and thread_safe and engine.runs_on_any_thread(net, x):
+            return engine.on_all_cores(work, cuts, collect, divisible=True)
+        for cut in cuts:
+            collect(cut, work(cut))

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from ..backend import Array
 from ..classes import name_outputs
 from ..data.dataset import Dataset
+from ..engine import uncompiled
 from ..layers.base import Layer
 from ..losses import softmax_loss
 from ..optim import Optimizer
 from ..storage.claim import while_claimed
 from ..storage.files import PathLike
-from ..validation import whole
+from ..validation import require_int
 from .checkpoint import Checkpoint
 from .epochs import Trainer
 from .identity import describe_run
@@ -31,19 +32,21 @@ def fit(
     on_epoch: Callable[[Record], object] | None = None,
     checkpoint: PathLike | None = None,
     progress: bool = True,
+    compile: bool = True,
 ) -> list[Record]:
     """Train for ``epochs`` in all, and return a record of each.
 
     ``augment(x)`` changes each training batch. ``on_epoch(record)`` ends the run by returning true. The ``checkpoint``
-    is written after each epoch, and continued from if it exists.
+    is written after each epoch, and continued from if it exists. Without ``compile``, only the plain layers run.
     """
-    epochs, batch_size = whole("epochs", epochs, least=0), whole("batch_size", batch_size)
+    epochs, batch_size = require_int("epochs", epochs, least=0), require_int("batch_size", batch_size)
+    net = uncompiled(net)
     train, validation = labelled(train), None if validation is None else labelled(validation)
     if not set(optimizer.params) & set(net.parameters()):
         raise ValueError("the optimizer has none of this net's parameters: make it from net.parameters()")
 
     def go_on(records: list[Record], saved: Checkpoint | None = None) -> list[Record]:
-        trainer = Trainer(net, optimizer, train, validation, batch_size, loss, augment)
+        trainer = Trainer(net, optimizer, train, validation, batch_size, loss, augment, compile)
         stopped = False
         while len(records) < epochs and not stopped:
             records.append(trainer.epoch(len(records) + 1, epochs, progress))

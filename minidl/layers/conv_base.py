@@ -1,0 +1,96 @@
+"""What both methods of convolution share: the options, the bias, and the cutting up of the work.
+
+A *piece* is some samples, some filters of one group, and a box of their outputs. Its *patch* is the padded pixels that
+those outputs depend on. So a method never sees padding or groups, and never needs much memory. Neighbouring patches
+overlap, and their gradients add up.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from ..backend import Array, array_module, on_gpu
+from ..validation import Size, require_int
+from .base import Layer
+from .tensors import Parameter, checked_dy, checked_inputs, initial
+from .windows import Axis, Padding, Window
+
+CPU_NUMBERS, GPU_NUMBERS = 1 << 22, 1 << 27  # about the most scratch numbers that one piece may need
+
+
+class Piece(NamedTuple):
+    inputs: tuple[slice, ...]  # an index into x
+    padding: Padding  # which makes those inputs into the patch
+    filters: slice  # into the weight
+    outputs: tuple[slice, ...]  # into y
+
+
+class ConvBase(Layer):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        *,
+        stride: Size = 1,
+        padding: Size | str = 0,
+        dilation: Size = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ):
+        self.in_channels = require_int("in_channels", in_channels)
+        self.out_channels = require_int("out_channels", out_channels)
+        self.groups = require_int("groups", groups)
+        if in_channels % groups or out_channels % groups:
+            raise ValueError(f"groups must divide both {in_channels} and {out_channels} channels, got {groups}")
+        self.kernel_size, self.stride, self.padding, self.dilation = kernel_size, stride, padding, dilation
+        one_filter = (self.in_channels // self.groups, *self.window.kernel)
+        self.weight = Parameter(initial((self.out_channels, *one_filter), fan_in=math.prod(one_filter)))
+        self.bias = Parameter(initial((self.out_channels,), fan_in=math.prod(one_filter))) if bias else None
+
+    @property
+    def window(self) -> Window:
+        return Window(self.kernel_size, self.stride, self.padding, self.dilation)
+
+    def output_shape(self, x_shape: Sequence[int]) -> tuple[int, ...]:
+        size = self.window.output_size(x_shape)
+        if x_shape[1] != self.in_channels:
+            hint = "; for channels-last images use x.transpose(0, 3, 1, 2)" if x_shape[-1] == self.in_channels else ""
+            raise ValueError(f"expected {self.in_channels} input channel(s), got {x_shape[1]} in shape {x_shape}{hint}")
+        return x_shape[0], self.out_channels, *size
+
+    def _start_forward(self, x: Array) -> tuple[Array, Array, Array]:
+        """The checked input, the weight, and an output that holds only the bias so far."""
+        x, weight, bias = checked_inputs(x, self.weight, self.bias)
+        y = array_module(x).empty(self.output_shape(x.shape), x.dtype)
+        y[...] = 0 if bias is None else bias.reshape(-1, *[1] * (y.ndim - 2))
+        return x, weight, y
+
+    def _start_backward(self, dy: Array, x: Array) -> tuple[Array, Array]:
+        """Add the bias's gradient. Returns the checked ``dy``, and zeros for ``dx``."""
+        dy = checked_dy(dy, self.output_shape(x.shape), x)
+        if self.bias:
+            self.bias.grad += dy.sum(axis=(0, *range(2, dy.ndim)))
+        return dy, array_module(x).zeros(x.shape, x.dtype)
+
+    def _pieces(self, x: Array, scratch: Callable[..., int]) -> Iterator[Piece]:
+        """``scratch(samples, channels, filters, taps, pixels, outputs)`` is how many numbers a method needs for one."""
+        window, channels, filters = self.window, self.in_channels // self.groups, self.out_channels // self.groups
+        whole, taps = [len(x), filters, *window.output_size(x.shape)], math.prod(window.kernel)
+
+        def numbers(sizes: list[int]) -> int:
+            pixels = math.prod(map(Axis.reach, window.axes, sizes[2:]))
+            return scratch(sizes[0], channels, sizes[1], taps, pixels, math.prod(sizes[2:]))
+
+        most = [max(size, 1) for size in whole]
+        while numbers(most) > (GPU_NUMBERS if on_gpu(x) else CPU_NUMBERS) and max(most) > 1:
+            halved = [[*most[:i], (size + 1) // 2, *most[i + 1 :]] for i, size in enumerate(most) if size > 1]
+            most = min(halved, key=numbers)  # halve whichever size saves most
+        cuts = [[slice(i, min(i + step, size)) for i in range(0, size, step)] for size, step in zip(whole, most)]
+
+        for group, samples, some, *box in itertools.product(range(self.groups), *cuts):
+            its_channels = slice(group * channels, (group + 1) * channels)
+            its_filters = slice(group * filters + some.start, group * filters + some.stop)
+            pixels, padding = zip(*map(Axis.locate, window.axes, x.shape[2:], box))
+            yield Piece((samples, its_channels, *pixels), padding, its_filters, (samples, its_filters, *box))

@@ -1,0 +1,131 @@
+"""The doors to the engine."""
+
+import copy
+import functools
+
+import numpy as np
+import pytest
+from helpers import CONVS, both_passes, calls, close, normal, same_state, small_data, small_net
+
+import minidl as dl
+
+
+def random_net(random):
+    def conv(channels, filters):
+        return CONVS[random.integers(3)](channels, filters, int(random.integers(1, 6)), padding="same")
+
+    middles = [dl.ReLU, lambda: dl.MaxPool(2), lambda: dl.BatchNorm(6), lambda: dl.AvgPool(3, stride=1, padding=1)]
+    middles += [dl.Dropout, lambda: dl.Residual(dl.Sequential(conv(6, 6), dl.Tanh())), lambda: dl.Frozen(conv(6, 6))]
+    layers = [middles[i]() for i in random.permutation(len(middles))[:5]]
+    return dl.Sequential(conv(2, 6), *layers, dl.GlobalAvgPool(), dl.Affine(6, 3)).astype(np.float64)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_random_nets_agree_with_plain(seed):
+    random = np.random.default_rng(seed)
+    plain, x = random_net(random), normal(3, 2, *random.integers(6, 13, 2), dtype=float)
+    fast, results = dl.compile(copy.deepcopy(plain)), []
+    for net in plain, fast:
+        dl.seed(seed)
+        with dl.engine.switched_off(net is plain):
+            results.append([*both_passes(net, x, normal(3, 3)), net(x), *net.state_dict().values()])
+        results[-1] += [parameter.grad for parameter in net.parameters()]
+    for expected, found in zip(*results, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
+def test_it_shares_the_nets_tensors_and_leaves_the_net_alone():
+    net, x = small_net(), normal(4, 1, 8, 8)
+    before, fast = [dict(vars(layer)) for layer in (net, *net)], dl.compile(net)
+    both_passes(fast, x)
+    assert isinstance(fast, dl.Layer) and fast.tensors() == net.tensors() and dl.compile(fast).net is net
+    assert [vars(layer) for layer in (net, *net)] == before
+    net[0].weight.value = -net[0].weight.value
+    net[1].running_mean.value += 1
+    net.layers[2] = dl.Tanh()
+    close(fast(x), net(x))
+
+
+def test_it_is_saved_as_its_net(tmp_path):
+    net = small_net()
+    dl.fit(dl.compile(net), dl.Adam(net.parameters()), small_data(), epochs=1, progress=False)
+    dl.compile(net).notes = {"a": 1}
+    for name, layer in (
+        ("a", net),
+        ("b", dl.compile(net)),
+        ("c", dl.Sequential(net)),
+        ("d", dl.Sequential(dl.compile(net))),
+    ):
+        dl.save(layer, tmp_path / name)
+    a, b, c, d = ((tmp_path / name).read_bytes() for name in "abcd")
+    assert a == b and c == d and (net.classes, net.notes) == (small_data().classes, {"a": 1})
+    assert same_state(dl.load(tmp_path / "a", into=dl.compile(small_net())).state_dict(), net.state_dict())
+
+
+@pytest.mark.parametrize("position", range(3))
+@pytest.mark.parametrize("method", ["forward", "backward"])
+@pytest.mark.parametrize("where", ["object", "class", "subclass"])
+def test_a_replaced_method_is_never_skipped(where, method, position, monkeypatch):
+    def spy(self, *args):
+        seen.append(method)
+        return original(self, *args)
+
+    net, seen = dl.Sequential(dl.Conv(1, 8, 3), dl.ReLU(), dl.MaxPool(2)), []
+    fast, layer = dl.compile(net), net[position]
+    original = getattr(type(layer), method)
+    if where == "subclass":
+        layer.__class__ = type("Mine", (type(layer),), {method: spy})
+    else:
+        monkeypatch.setattr(*((layer, method, spy.__get__(layer)) if where == "object" else (type(layer), method, spy)))
+    fast.backward_params(*fast.forward(normal(2, 1, 10, 10)))
+    assert seen == [method]
+
+
+@pytest.mark.parametrize("kind, other", [(dl.Conv, "fourier.py"), (dl.FFTConv, "columns.py")])
+def test_each_convolution_keeps_its_method(kind, other):
+    for layer, x in (kind(1, 1, 1), normal(1, 1, 4, 4)), (kind(1, 1, 25), normal(1, 1, 64, 64)):
+        entered = calls(functools.partial(dl.compile(layer), x))
+        names = {file.removeprefix("engine/tuned/") for file, name in entered if "forward" in name}
+        assert other not in names and {"fourier.py", "columns.py"} & names
+
+
+@pytest.mark.parametrize("compile", [True, False])
+def test_fit_evaluate_and_predict(compile):
+    net, data = small_net(), small_data()
+    for call in [
+        lambda: dl.fit(net, dl.Adam(net.parameters()), data, data, epochs=1, progress=False, compile=compile),
+        lambda: dl.evaluate(net, data, compile=compile),
+        lambda: dl.predict(net, data.x, compile=compile),
+    ]:
+        entered = calls(call)
+        assert any("tuned" in file for file, _ in entered) == compile
+        assert (("layers/pooling.py", "MaxPool.forward") in entered) != compile
+
+
+def test_the_summary_says_what_runs_where(device):
+    net = dl.compile(dl.Sequential(dl.models.mnist_cnn(), dl.Tanh())).to(device)
+    places = [line.split("  ")[-1] for line in net.summary((1, 28, 28)).splitlines()[1:-1]]
+    fast = "engine" if device == "cpu" else "plain"
+    assert places == [f"{fast}, im2col", fast, fast, f"{fast}, fft", fast, fast, "plain", fast, fast, fast, "plain"]
+
+
+def test_errors_name_the_same_layer():
+    net = dl.Sequential(dl.Sequential(dl.Conv(1, 8, 3), dl.MaxPool(4), dl.ReLU()), dl.Flatten(), dl.Affine(5, 2))
+    for x in normal(1, 1, 4, 4), normal(1, 1, 6, 6), normal(1, 2, 6, 6), np.zeros((1, 1, 6, 6), np.uint8):
+        messages = set()
+        for call in net, net.forward, dl.compile(net), dl.compile(net).forward:
+            with pytest.raises((ValueError, TypeError)) as error:
+                call(x)
+            messages.add(str(error.value))
+        assert len(messages) == 1
+
+
+@pytest.mark.parametrize("make", [dl.Adam, dl.AdamW, functools.partial(dl.SGD, lr=0.1, momentum=0.9)])
+def test_the_engines_step_has_the_plain_steps_bits(make):
+    pair = [dl.Parameter(normal(700, 500)) for _ in range(2)]
+    for parameter, step in zip(pair, (dl.engine.step, lambda optimizer: optimizer.step())):
+        optimizer = make([parameter])
+        for seed in range(2):
+            parameter.grad += normal(700, 500, seed=seed)
+            step(optimizer)
+    assert np.array_equal(pair[0].value, pair[1].value) and not pair[0].grad.any()
