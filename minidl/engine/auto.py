@@ -26,10 +26,7 @@ class AutoConv(Conv):
 
     def forward(self, x: Array) -> tuple[Array, Any]:
         x = checked_inputs(x, self.weight)[0]
-        method: Any = FastConv(self, "auto")
-        if self._runs_plain(x):
-            safe = self._plain_method(x.shape) == "fft" and (wild.must_not_wait(x, is_training()) or wild.is_tame(x))
-            method = _Plain(self, FFTConv if safe else Conv, not wild.must_not_wait(x, is_training()))
+        method = _Plain(self, self._plain_method(x.shape)) if self._runs_plain(x) else FastConv(self, "auto")
         y, cache = method.forward(x)
         return y, (method, cache)
 
@@ -48,26 +45,25 @@ class AutoConv(Conv):
         self.output_shape(x_shape)  # which checks it
         windows = math.prod(axis.kernel / axis.stride for axis in self.window.axes)
         sharers = min(x_shape[0], self.in_channels // self.groups, self.out_channels // self.groups)
-        return (
-            "fft" if x_shape[0] and windows >= (SOME_WINDOWS if sharers >= WELL_SHARED else MANY_WINDOWS) else "im2col"
-        )
+        enough = SOME_WINDOWS if sharers >= WELL_SHARED else MANY_WINDOWS
+        return "fft" if windows >= enough else "im2col"
 
 
 class _Plain:
-    """One of the plain methods, run on an ``AutoConv``. Both have the same cache."""
+    """One of the plain methods, run on an ``AutoConv``. Both have the same cache, so im2col can always take over."""
 
-    def __init__(self, layer: AutoConv, kind: Any, guarded: bool):
-        self.layer, self.kind, self.guarded = layer, kind, guarded
+    def __init__(self, layer: Any, method: str):
+        self.layer, self.fft = layer, method == "fft"
 
     def forward(self, x: Array) -> tuple[Array, Any]:
-        return self.kind.forward(self.layer, x)
+        self.guarded = not wild.must_not_wait(x, is_training())
+        self.fft = self.fft and (not self.guarded or wild.is_tame(x))
+        return (FFTConv if self.fft else Conv).forward(self.layer, x)
 
     def backward(self, dy: Array, cache: tuple[Array, Array]) -> Array:
         dy = checked_dy(dy, self.layer.output_shape(cache[0].shape), cache[0])
-        too_wild = (
-            self.kind is FFTConv and self.guarded and not wild.must_not_wait(dy, False) and wild.is_wild_gradient(dy)
-        )
-        return (Conv if too_wild else self.kind).backward(self.layer, dy, cache)
+        fft = self.fft and not (self.guarded and wild.is_wild_gradient(dy))
+        return (FFTConv if fft else Conv).backward(self.layer, dy, cache)
 
 
 def convolve(layer: AutoConv, x: Array) -> Array:

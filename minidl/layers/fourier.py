@@ -60,5 +60,5 @@ def to_pixels(spectrum: Array, size: Sequence[int], counts: Sequence[int], spaci
 
 
 def _spectrum_numbers(samples: int, channels: int, filters: int, taps: int, pixels: int, outputs: int) -> int:
-    """The spectra of the patch, the maps and the kernels."""
-    return pixels * (samples * channels + samples * filters + filters * channels)
+    """The spectra of the patch, the maps and the kernels, each about six times over with its copies and gradient."""
+    return 6 * pixels * (samples * channels + samples * filters + filters * channels)
