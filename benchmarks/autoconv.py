@@ -137,7 +137,7 @@ def chart(path):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", type=int, default=300, help="how many shapes to time")
-    parser.add_argument("--fit", action="store_true", help="print new CPU_WEIGHTS for minidl/ops/cost.py")
+    parser.add_argument("--fit", action="store_true", help="print new CPU_WEIGHTS for the engine's cost.py")
     parser.add_argument("--chart", metavar="PNG", help="draw time against kernel size")
     args = parser.parse_args()
     if args.fit:

@@ -19,7 +19,7 @@ def make_net(Conv, shape, classes):
         dl.ReLU(),
         dl.Flatten(),  # to 1024 numbers
     )
-    count = features(np.zeros((1, *shape), np.float32)).shape[1]  # calling a layer runs it, here on one blank image
+    count = features(np.zeros((1, *shape), np.float32)).shape[1]  # a call runs the plain code, here on a blank
     # Two affine layers turn those numbers into a score for each class.
     return dl.Sequential(*features, dl.Affine(count, 128), dl.ReLU(), dl.Affine(128, classes))
 

@@ -90,7 +90,7 @@ class SGD(Optimizer):
     def update(self, lr: float, value: Array, grad: Array, *state: Array) -> None:
         (velocity,) = state
         velocity *= self.momentum
-        velocity += grad + self.weight_decay * value
+        velocity += grad + self.weight_decay * value if self.weight_decay else grad
         value -= lr * velocity
 
     def settings(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 import pytest
-from helpers import CONVS, both_passes, calls, close, normal, same_state, small_data, small_net
+from helpers import CONVS, both_passes, calls, close, normal, peak_bytes, same_state, small_data, small_net
 
 import minidl as dl
 
@@ -129,3 +129,21 @@ def test_the_engines_step_has_the_plain_steps_bits(make):
             parameter.grad += normal(700, 500, seed=seed)
             step(optimizer)
     assert np.array_equal(pair[0].value, pair[1].value) and not pair[0].grad.any()
+
+
+def test_a_hook_on_a_container_or_a_compiled_net_runs(prepare):
+    inner, seen = prepare(dl.Sequential(dl.Affine(4, 4))), []
+    backward, forward = inner.backward, inner.forward
+    inner.backward = lambda dy, cache: seen.append("backward") or backward(dy, cache)
+    inner.forward = lambda x: seen.append("forward") or forward(x)
+    net, data = dl.Sequential(inner, dl.Affine(4, 2)), dl.Dataset(normal(2, 4), [0, 1])
+    dl.fit(net, dl.SGD(net.parameters(), 0.1), data, epochs=1, progress=False)
+    dl.predict(inner, data.x)
+    assert seen == ["forward", "backward", "forward"]
+
+
+@pytest.mark.parametrize("off", [False, True])
+def test_inference_keeps_no_caches(off):
+    net, x = dl.compile(dl.Sequential(*[dl.Tanh()] * 20)), normal(1000, 1000)
+    with dl.engine.switched_off(off):
+        assert peak_bytes(lambda: net(x)) < 3 * x.nbytes and net[3] is net.net[3]

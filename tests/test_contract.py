@@ -244,3 +244,14 @@ def test_a_subclass_can_build_on_its_parents_backward(kind, sizes, shape):
     doubled.load_state_dict(plain.state_dict())
     close(doubled.backward(*doubled.forward(x)), 2 * plain.backward(*plain.forward(x)))
     close(doubled.weight.grad, 2 * plain.weight.grad)
+
+
+def test_a_copied_cache_still_reaches_the_layers_own_gradients(case):
+    layer, x = case
+    y, cache = layer.forward(x)
+    layer.backward(y, copy.deepcopy(cache))
+    assert not layer.parameters() or layer.parameters()[0].grad.any()
+
+
+def test_repr_shows_lists_and_numpys_numbers():
+    assert repr(dl.Conv(1, 2, [3, 3], stride=np.int64(2))) == "Conv(1, 2, [3, 3], stride=np.int64(2))"

@@ -1,10 +1,12 @@
+import itertools
+
 import numpy as np
 import pytest
 from helpers import CONVS, both_passes, close, image, normal, peak_bytes
 from scipy import signal
 
 import minidl as dl
-from minidl.layers import conv_base
+from minidl.layers import conv_base, convolution, fourier
 
 METHODS = ["loops", "im2col", "fft", "auto"]
 
@@ -201,3 +203,27 @@ def test_backward_does_not_copy_dy(monkeypatch, prepare):
     layer, dy = prepare(dl.Conv(1, 64, 3, padding=1)), normal(8, 64, 128, 128)
     cache = layer.forward(normal(8, 1, 128, 128))[1]
     assert peak_bytes(lambda: layer.backward(dy, cache)) < dy.nbytes / 3
+
+
+@pytest.mark.parametrize(
+    "make, shape, most",
+    [
+        (lambda: dl.FFTConv(1, 1, 512), (1, 1, 1024, 1024), 8),
+        (lambda: dl.FFTConv(3, 3, 400), (1, 3, 512, 512), 9),
+        (lambda: dl.FFTConv(16, 2, 129), (1, 16, 160, 160), 4),
+        (lambda: dl.Conv(1024, 8, 3, dilation=24, padding=24), (1, 1024, 33, 33), 16),
+    ],
+)
+def test_a_huge_window_is_not_cut_into_single_outputs(make, shape, most):
+    layer, x = make(), normal(*shape)
+    scratch = fourier._spectrum_numbers if isinstance(layer, dl.FFTConv) else convolution._matrix_numbers
+    assert len(list(itertools.islice(layer._pieces(x, scratch), 100))) <= most
+    close(layer(x), dl.compile(layer)(x), 1e-4)
+
+
+@pytest.mark.parametrize("kind", CONVS)
+def test_a_weight_of_another_shape_is_refused(kind, prepare):
+    layer = kind(1, 4, 3)
+    layer.weight = dl.Parameter(normal(6, 1, 3, 3))
+    with pytest.raises(ValueError, match=r"weight must have shape \(4, 1, 3, 3\)"):
+        prepare(layer)(normal(1, 1, 8, 8))

@@ -65,8 +65,7 @@ def test_max_pool_loses_no_gradient_in_its_padding(device, prepare):
         expected = np.zeros(x.shape[2:])
         for corner in np.ndindex(y.shape[2:]):
             at = tuple(slice(max(i * stride - padding, 0), i * stride - padding + kernel) for i in corner)
-            nans = np.flatnonzero(np.isnan(x[0, 0][at]))
-            expected[at].flat[nans[-1] if len(nans) else x[0, 0][at].argmax()] += 1  # as PyTorch does
+            expected[at].flat[x[0, 0][at].argmax()] += 1
         close(dx[0, 0], expected)
 
 

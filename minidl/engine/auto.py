@@ -28,11 +28,11 @@ class AutoConv(Conv):
         x = checked_inputs(x, self.weight)[0]
         method = _Plain(self, self._plain_method(x.shape)) if self._runs_plain(x) else FastConv(self, "auto")
         y, cache = method.forward(x)
-        return y, (method, cache)
+        return y, (lambda: method, cache)  # behind a function, so that copying the cache cannot copy the weights
 
     def backward(self, dy: Array, cache: Any) -> Array:
         method, its_cache = cache
-        return method.backward(dy, its_cache)
+        return method().backward(dy, its_cache)
 
     def method_for(self, x: Array, batch_size: int) -> str:
         shape = (batch_size, *x.shape[1:])

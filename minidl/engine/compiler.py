@@ -1,5 +1,6 @@
 """``compile``: which of a net's layers the engine stands in for."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -39,7 +40,7 @@ def compile(net: Layer) -> "Compiled":
 
 
 def uncompiled(net: Layer) -> Layer:
-    return net.net if isinstance(net, Compiled) else net
+    return net.net if type(net) is Compiled and not _has_own_methods(net) else net
 
 
 def _of_the_net(name: str) -> Any:
@@ -55,20 +56,28 @@ class Compiled(Layer):
     def __init__(self, net: Layer):
         self.net = net
 
-    def forward(self, x: Array) -> tuple[Array, tuple[Layer, Any]]:
+    def forward(self, x: Array) -> tuple[Array, tuple[Callable[[], Layer], Any]]:
         twin = self.net if declines(x) else _stand_in(self.net, keep=True)
         y, cache = self._run(lambda: checked_forward(twin, x), x)
-        return y, (twin, cache)
+        return y, (lambda: twin, cache)  # behind a function, so that copying the cache cannot copy the weights
 
-    def backward(self, dy: Array, cache: tuple[Layer, Any]) -> Array:
-        return self._run(lambda: cache[0].backward(dy, cache[1]), dy)
+    def backward(self, dy: Array, cache: tuple[Callable[[], Layer], Any]) -> Array:
+        return self._run(lambda: cache[0]().backward(dy, cache[1]), dy)
 
-    def backward_params(self, dy: Array, cache: tuple[Layer, Any]) -> None:
-        self._run(lambda: cache[0].backward_params(dy, cache[1]), dy)
+    def backward_params(self, dy: Array, cache: tuple[Callable[[], Layer], Any]) -> None:
+        if _has_own_methods(self):
+            return super().backward_params(dy, cache)
+        self._run(lambda: cache[0]().backward_params(dy, cache[1]), dy)
 
     def __call__(self, x: Array) -> Array:
-        twin = self.net if declines(x) else _stand_in(self.net, keep=False)
+        if _has_own_methods(self):
+            return super().__call__(x)
+        twin = _stand_in(self.net, keep=False, containers_only=declines(x))
         return self._run(lambda: twin(x), x)
+
+    def __getitem__(self, index: int | slice) -> Layer:
+        """The net's own layers, which are plain."""
+        return self.net[index]  # type: ignore[index]
 
     def _run(self, one_pass: Callable[[], Any], like: Array) -> Any:
         """Set the threads up once a pass, not once a layer. A user's layer runs under the user's own settings."""
@@ -77,7 +86,8 @@ class Compiled(Layer):
     def summary(self, input_shape: Sequence[int], *, batch_size: int = 64) -> str:
         """The net's table, whose last column says what runs in the engine and what runs plain."""
         net, visits = self.net.trace_sample(input_shape)
-        in_engine = set(_stood_in_for(_stand_in(net, keep=True)))
+        inner = [layer for _, layer in net.sublayers() if isinstance(layer, Compiled)]
+        in_engine = {each for layer in (net, *inner) for each in _stood_in_for(_stand_in(layer, keep=True))}
 
         def where(visit: Visit) -> str:
             taken = id(visit.layer) in in_engine or (isinstance(visit.layer, AutoConv) and visit.x.ndim == 4)
@@ -104,21 +114,28 @@ def _all_as_written(layer: Layer) -> bool:
 def _is_as_written(layer: Layer) -> bool:
     """False for a user's layer, a subclass, and a layer with a method replaced on the object or on its class."""
     kind = type(layer)
-    return _AS_WRITTEN.get(kind) == [getattr(kind, name) for name in _PASSES] and vars(layer).keys().isdisjoint(_PASSES)
+    return _AS_WRITTEN.get(kind) == [getattr(kind, name) for name in _PASSES] and not _has_own_methods(layer)
 
 
-def _stand_in(layer: Any, keep: bool) -> Layer:
+def _has_own_methods(layer: Layer) -> bool:
+    return any(callable(getattr(type(layer), name, None)) for name in vars(layer))
+
+
+def _stand_in(layer: Any, keep: bool, containers_only: bool = False) -> Layer:
     """The engine's layer for this one; or the layer itself, if there is none."""
     layer = uncompiled(layer)
     kind = type(layer)
     if not _is_as_written(layer) or (hasattr(kind, "window") and len(layer.window.axes) != 2):
         return layer
+    inner = functools.partial(_stand_in, keep=keep, containers_only=containers_only)
     if kind is containers.Sequential:
-        return (kind if keep else Sequential)(*_share_pooling([_stand_in(member, keep) for member in layer]))
+        return (kind if keep else Sequential)(*_share_pooling(list(map(inner, layer))))
     if kind is containers.Residual:
-        return kind(*(_stand_in(branch, keep) for branch in (layer.body, layer.shortcut) if branch is not None))
+        return kind(inner(layer.body), None if layer.shortcut is None else inner(layer.shortcut))
     if kind is containers.Frozen:
-        return kind(_stand_in(layer.layer, keep))
+        return kind(inner(layer.layer))
+    if containers_only:  # which still spares inference the caches
+        return layer
     if kind in METHODS:
         return layers.FastConv(layer, METHODS[kind], keep)
     return STAND_INS[kind](layer, keep) if kind in STAND_INS else layer

@@ -36,6 +36,8 @@ class Sequential(Layer):
 
     def backward_params(self, dy: Array, caches: list[Any]) -> None:
         """Go back only as far as the first layer that has anything to learn."""
+        if getattr(self.backward, "__qualname__", "") != "Sequential.backward":  # somebody's own must not be skipped
+            return super().backward_params(dy, caches)
         first = next((position for position, layer in enumerate(self.layers) if layer.parameters()), len(self))
         for position, layer, cache in reversed(self._steps(caches)[first:]):
             with blame(position, layer):

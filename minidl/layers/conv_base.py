@@ -1,8 +1,8 @@
 """What both methods of convolution share: the options, the bias, and the cutting up of the work.
 
-A *piece* is some samples, some filters of one group, and a box of their outputs. Its *patch* is the padded pixels that
-those outputs depend on. So a method never sees padding or groups, and never needs much memory. Neighbouring patches
-overlap, and their gradients add up.
+A *piece* is some samples, some channels and filters of one group, and a box of outputs. Its *patch* is the padded
+pixels that those outputs depend on. So a method never sees padding or groups, and never needs much memory. Pieces can
+share outputs and pixels, so their results are added up.
 """
 
 import itertools
@@ -22,7 +22,7 @@ CPU_NUMBERS, GPU_NUMBERS = 1 << 22, 1 << 27  # about the most scratch numbers th
 class Piece(NamedTuple):
     inputs: tuple[slice, ...]  # an index into x
     padding: Padding  # which makes those inputs into the patch
-    filters: slice  # into the weight
+    kernels: tuple[slice, slice]  # into the weight
     outputs: tuple[slice, ...]  # into y
 
 
@@ -58,6 +58,9 @@ class ConvBase(Layer):
         if x_shape[1] != self.in_channels:
             hint = "; for channels-last images use x.transpose(0, 3, 1, 2)" if x_shape[-1] == self.in_channels else ""
             raise ValueError(f"expected {self.in_channels} input channel(s), got {x_shape[1]} in shape {x_shape}{hint}")
+        expected = (self.out_channels, self.in_channels // self.groups, *self.window.kernel)
+        if self.weight.value.shape != expected:
+            raise ValueError(f"this layer's weight must have shape {expected}, got {self.weight.value.shape}")
         return x_shape[0], self.out_channels, *size
 
     def _start_forward(self, x: Array) -> tuple[Array, Array, Array]:
@@ -76,21 +79,23 @@ class ConvBase(Layer):
 
     def _pieces(self, x: Array, scratch: Callable[..., int]) -> Iterator[Piece]:
         """``scratch(samples, channels, filters, taps, pixels, outputs)`` is how many numbers a method needs for one."""
-        window, channels, filters = self.window, self.in_channels // self.groups, self.out_channels // self.groups
-        whole, taps = [len(x), filters, *window.output_size(x.shape)], math.prod(window.kernel)
+        window, (channels, filters) = self.window, (self.in_channels // self.groups, self.out_channels // self.groups)
+        sizes = [len(x), channels, filters, *window.output_size(x.shape)]
 
-        def numbers(sizes: list[int]) -> int:
-            pixels = math.prod(map(Axis.reach, window.axes, sizes[2:]))
-            return scratch(sizes[0], channels, sizes[1], taps, pixels, math.prod(sizes[2:]))
+        def numbers(piece: list[int]) -> int:
+            pixels = math.prod(map(Axis.reach, window.axes, piece[3:]))
+            return scratch(*piece[:3], math.prod(window.kernel), pixels, math.prod(piece[3:]))
 
-        most = [max(size, 1) for size in whole]
-        while numbers(most) > (GPU_NUMBERS if on_gpu(x) else CPU_NUMBERS) and max(most) > 1:
-            halved = [[*most[:i], (size + 1) // 2, *most[i + 1 :]] for i, size in enumerate(most) if size > 1]
-            most = min(halved, key=numbers)  # halve whichever size saves most
-        cuts = [[slice(i, min(i + step, size)) for i in range(0, size, step)] for size, step in zip(whole, most)]
+        steps = [max(size, 1) for size in sizes]
+        while numbers(steps) > (GPU_NUMBERS if on_gpu(x) else CPU_NUMBERS):
+            halved = min(([*steps[:i], (step + 1) // 2, *steps[i + 1 :]] for i, step in enumerate(steps)), key=numbers)
+            if numbers(halved) > 0.8 * numbers(steps):  # what is left is mostly one kernel, which cannot be cut
+                break
+            steps = halved
+        cuts = [[slice(i, min(i + step, size)) for i in range(0, size, step)] for size, step in zip(sizes, steps)]
 
-        for group, samples, some, *box in itertools.product(range(self.groups), *cuts):
-            its_channels = slice(group * channels, (group + 1) * channels)
-            its_filters = slice(group * filters + some.start, group * filters + some.stop)
+        for group, samples, c, f, *box in itertools.product(range(self.groups), *cuts):  # c and f count within a group
+            its_channels = slice(group * channels + c.start, group * channels + c.stop)
+            its_filters = slice(group * filters + f.start, group * filters + f.stop)
             pixels, padding = zip(*map(Axis.locate, window.axes, x.shape[2:], box))
-            yield Piece((samples, its_channels, *pixels), padding, its_filters, (samples, its_filters, *box))
+            yield Piece((samples, its_channels, *pixels), padding, (its_filters, c), (samples, its_filters, *box))

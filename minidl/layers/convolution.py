@@ -17,7 +17,7 @@ class Conv(ConvBase):
         for piece in self._pieces(x, _matrix_numbers):
             patch = pad(x[piece.inputs], piece.padding)
             cols = im2col(patch, self.kernel_size, stride=self.stride, dilation=self.dilation)
-            filters = weight[piece.filters].reshape(-1, cols.shape[1])  # (F, C*kh*kw), and cols is (N*OH*OW, C*kh*kw)
+            filters = weight[piece.kernels].reshape(-1, cols.shape[1])  # (F, C*kh*kw), and cols is (N*OH*OW, C*kh*kw)
             maps = y[piece.outputs].swapaxes(0, 1)  # a view, (F, N, OH, OW)
             maps += (filters @ cols.T).reshape(maps.shape)
         return y, (x, weight)
@@ -28,9 +28,9 @@ class Conv(ConvBase):
         for piece in self._pieces(x, _matrix_numbers):
             patch = pad(x[piece.inputs], piece.padding)
             cols = im2col(patch, self.kernel_size, stride=self.stride, dilation=self.dilation)
-            filters = weight[piece.filters].reshape(-1, cols.shape[1])
+            filters = weight[piece.kernels].reshape(-1, cols.shape[1])
             dmaps = dy[piece.outputs].swapaxes(0, 1).reshape(len(filters), -1)  # (F, N*OH*OW)
-            self.weight.grad[piece.filters] += (dmaps @ cols).reshape(-1, *weight.shape[1:])
+            self.weight.grad[piece.kernels] += (dmaps @ cols).reshape(weight[piece.kernels].shape)
             dcols = (filters.T @ dmaps).T
             dpatch = col2im(dcols, patch.shape, self.kernel_size, stride=self.stride, dilation=self.dilation)
             dx[piece.inputs] += unpad(dpatch, piece.padding)
@@ -76,5 +76,5 @@ def col2im(
 
 
 def _matrix_numbers(samples: int, channels: int, filters: int, taps: int, pixels: int, outputs: int) -> int:
-    """The patch, the columns and the maps, each with its gradient."""
-    return 2 * samples * (channels * pixels + outputs * (channels * taps + filters))
+    """The patch, the columns, the maps and the filters, each with its gradient."""
+    return 2 * (samples * (channels * pixels + outputs * (channels * taps + filters)) + filters * channels * taps)

@@ -1,6 +1,7 @@
 """A layer as text: the call that makes it, and a table of what is in it."""
 
 import inspect
+import numbers
 import textwrap
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -23,10 +24,10 @@ def constructor_call(layer: Any) -> str:
             value = False
         if argument.kind is argument.VAR_POSITIONAL:
             shown += map(repr, value if isinstance(value, list | tuple) else ())
-        elif isinstance(value, int | float | str | tuple) or hasattr(value, "forward"):
+        elif isinstance(value, numbers.Number | str | tuple | list) or hasattr(value, "forward"):
             if required and argument.kind is not argument.KEYWORD_ONLY:
                 shown.append(repr(value))
-            elif value != argument.default:
+            elif repr(value) != repr(argument.default):
                 shown.append(f"{argument.name}={value!r}")
         elif required and argument.kind is not argument.VAR_KEYWORD:
             shown.append("...")

@@ -23,7 +23,7 @@ class FFTConv(Conv):
         for piece in self._pieces(x, _spectrum_numbers):
             patch, maps = pad(x[piece.inputs], piece.padding), y[piece.outputs]
             size = [fft_module(x).next_fast_len(length) for length in patch.shape[2:]]
-            X, W = to_spectrum(patch, size), to_spectrum(weight[piece.filters], size, window.dilation)
+            X, W = to_spectrum(patch, size), to_spectrum(weight[piece.kernels], size, window.dilation)
             Y = einsum("nc...,fc...->nf...", X, W.conj(), optimize=True)
             maps += to_pixels(Y, size, maps.shape[2:], window.stride)
         return y, (x, weight)
@@ -35,11 +35,11 @@ class FFTConv(Conv):
         for piece in self._pieces(x, _spectrum_numbers):
             patch = pad(x[piece.inputs], piece.padding)
             size = [fft_module(x).next_fast_len(length) for length in patch.shape[2:]]
-            X, W = to_spectrum(patch, size), to_spectrum(weight[piece.filters], size, window.dilation)
+            X, W = to_spectrum(patch, size), to_spectrum(weight[piece.kernels], size, window.dilation)
             dY = to_spectrum(dy[piece.outputs], size, window.stride)
             dW = einsum("nc...,nf...->fc...", X, dY.conj(), optimize=True)
             dX = einsum("nf...,fc...->nc...", dY, W, optimize=True)
-            self.weight.grad[piece.filters] += to_pixels(dW, size, window.kernel, window.dilation)
+            self.weight.grad[piece.kernels] += to_pixels(dW, size, window.kernel, window.dilation)
             dx[piece.inputs] += unpad(to_pixels(dX, size, patch.shape[2:]), piece.padding)
         return dx
 

@@ -1,5 +1,6 @@
 """Layers that shrink or enlarge each channel's map."""
 
+import functools
 import math
 
 from ..backend import Array, array_module
@@ -23,29 +24,22 @@ class _Pool(Layer):
 class MaxPool(_Pool):
     """The maximum of each window. Its gradient goes to the first maximum in row-major order."""
 
-    def forward(self, x: Array) -> tuple[Array, tuple[Array, list[Array], Shape]]:
-        x, xp, window = as_floats(x), array_module(x), self.window
-        first, *others = window.taps(window.output_size(x.shape))
+    def forward(self, x: Array) -> tuple[Array, tuple[Array, Array]]:
+        x, window = as_floats(x), self.window
+        taps = window.taps(window.output_size(x.shape))
         padded = pad(x, window.padding, fill=-math.inf)
-        y, wins = padded[first], []
-        for tap in others:
-            wins.append((padded[tap] > y) | xp.isnan(padded[tap]))  # where this tap beats all those before it
-            y = xp.maximum(y, padded[tap])
-        return y, (y, wins, padded.shape)
+        y = functools.reduce(array_module(x).maximum, (padded[tap] for tap in taps))
+        return y, (y, padded)
 
-    def backward(self, dy: Array, cache: tuple[Array, list[Array], Shape]) -> Array:
-        y, wins, padded_shape = cache
-        dy, window = checked_dy(dy, y.shape, y), self.window
-        first, *others = window.taps(y.shape[2:])
-        dpadded = array_module(y).zeros(padded_shape, y.dtype)
-        for tap, won in zip(reversed(others), reversed(wins)):  # the last tap that won takes the gradient
+    def backward(self, dy: Array, cache: tuple[Array, Array]) -> Array:
+        (y, padded), window = cache, self.window
+        xp, dy = array_module(y), checked_dy(dy, y.shape, y)
+        real = pad(xp.ones((1, 1, *unpad(padded, window.padding).shape[2:]), bool), window.padding)  # False in padding
+        dpadded = xp.zeros(padded.shape, y.dtype)
+        for tap in window.taps(y.shape[2:]):
+            won = real[tap] & ((padded[tap] == y) | xp.isnan(padded[tap]))  # a NaN is the maximum, but equals nothing
             dpadded[tap] += dy * won
-            dy = dy * ~won
-        dpadded[first] += dy
-        for axis, (before, _) in enumerate(window.padding, 2):
-            if before:  # padding comes first in a window of nothing but -inf, and hands on to the first real pixel
-                lines = dpadded.swapaxes(0, axis)
-                lines[before] += lines[:before].sum(axis=0)
+            dy = dy * ~won  # which leaves nothing for a later tap that ties
         return unpad(dpadded, window.padding)
 
 

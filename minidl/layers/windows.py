@@ -66,7 +66,7 @@ class Window:
     def output_size(self, x_shape: Sequence[int]) -> list[int]:
         """How many windows fit along each axis of a batch of that shape."""
         if len(x_shape) != 2 + len(self.axes):
-            axes = "H, W" if len(self.axes) == 2 else f"and {len(self.axes)} more"
+            axes = "H, W" if len(self.axes) == 2 else "L" if len(self.axes) == 1 else f"and {len(self.axes)} more axes"
             raise ValueError(f"expected input of shape (N, C, {axes}), got shape {tuple(x_shape)}")
         outputs = [axis.fit(axis.before + size + axis.after) for axis, size in zip(self.axes, x_shape[2:])]
         if min(outputs) < 1:

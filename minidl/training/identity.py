@@ -14,6 +14,7 @@ from ..layers.base import Layer, placement
 from ..layers.description import constructor_arguments
 
 PLAIN = bool | int | float | str | np.generic
+FUNCTIONS = ("loss", "augment")
 
 
 def describe_run(
@@ -41,7 +42,7 @@ def describe_run(
 def difference(then: Any, now: Any, name: str) -> str | None:
     """The first place where two pieces of JSON differ."""
     if isinstance(then, dict) and isinstance(now, dict):
-        places = [(then.get(key), now.get(key), key) for key in then | now]
+        places = [(then.get(key), now.get(key), f"{name}'s {key}" if name in FUNCTIONS else key) for key in then | now]
     elif isinstance(then, list) and isinstance(now, list):
         if len(then) != len(now):
             return f"{len(then)} {name} then, {len(now)} now"

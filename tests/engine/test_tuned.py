@@ -74,7 +74,7 @@ def test_pooling_piece_by_piece_equals_pooling_afterwards(kind, piece, order, mo
         x[0] = 0  # ties
         net = dl.compile(dl.Sequential(conv, *after))
         y, (twin, _) = net.forward(x)
-        assert twin[0].pooled == shared
+        assert twin()[0].pooled == shared
         dy = normal(*y.shape, seed=1)
         for together, apart in zip(results(net), results(dl.Sequential(dl.compile(conv), *after)), strict=True):
             close(together, apart)

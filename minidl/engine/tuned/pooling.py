@@ -69,13 +69,15 @@ def room_for_wins(taps: int, shape: tuple[int, ...], like: Array, keep: bool) ->
 def running_max(taps: list[Array], wins: Array, out: Array = None) -> Array:
     """The greatest of ``taps``. Fills ``wins`` unless it is empty."""
     best = taps[0]
+    seen = np.isnan(best) if len(wins) and best.size and np.isnan(best.max()) else np.False_  # before `out` is written
     for i, tap in enumerate(taps[1:]):
         if len(wins):
             np.greater(tap, best, out=wins[i])
         best = np.maximum(best, tap, out=out)
-    if len(wins) and best.size and np.isnan(best.max()):  # a NaN wins too, as in PyTorch
+    if len(wins) and best.size and np.isnan(best.max()):  # the first NaN wins
         for won, tap in zip(wins, taps[1:]):
-            won |= np.isnan(tap)
+            won |= np.isnan(tap) & ~seen
+            seen = seen | np.isnan(tap)
     if out is not None and len(taps) == 1:
         out[...] = best
     return best if out is None else out
