@@ -32,6 +32,16 @@ def test_both_move_alike(shape, augment, device):
     close(y.reshape(x.shape), x)
 
 
+def test_a_sample_that_augment_leaves_alone_keeps_its_target(device):
+    def every_other(x):
+        x[::2] = WARP(x)[::2]
+        return x
+
+    x, y = pairs(X, X, every_other, device)
+    assert (x[::2] == 0).any() and (x[1::2] > 0).all()
+    close(y, x)
+
+
 def test_a_target_at_twice_the_size():
     x, y = pairs(X, X.repeat(2, axis=2).repeat(2, axis=3), WARP)
     close(y.reshape(6, 1, 16, 2, 16, 2).mean(axis=(3, 5))[..., 6:10, 6:10], x[..., 6:10, 6:10], 0.02)

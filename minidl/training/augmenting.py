@@ -21,15 +21,20 @@ class Augmenter:
         self.target_shape = train.x.shape[1:] if flattened else train.y.shape[1:]
 
     def __call__(self, x: Array, y: Array) -> tuple[Array, Array]:
+        if len(self.target_shape) < 2:
+            return self.augment(x), y
         made: list[Motion] = []
         context = contextvars.copy_context()
         context.run(motions.set, made)
-        x = context.run(self.augment, x)
-        for motion in made if len(self.target_shape) > 1 else ():
+        changed, moved = context.run(self.augment, x.copy()), y
+        for motion in made:
             self._require_picture(motion, len(y))
-            pictures = y.reshape(len(y), -1, *self.target_shape[-2:])
-            y = motion.apply(pictures, nearest=self._holds_classes).reshape(y.shape)
-        return x, y
+            pictures = moved.reshape(len(y), -1, *self.target_shape[-2:])
+            moved = motion.apply(pictures, nearest=self._holds_classes).reshape(y.shape)
+        if made and changed.shape == x.shape:  # augment may have kept some samples as they were
+            kept = (changed == x).reshape(len(x), -1).all(axis=1)
+            moved = array_module(y).where(kept.reshape(-1, *[1] * (y.ndim - 1)), y, moved)
+        return changed, moved
 
     def _require_picture(self, motion: Motion, samples: int) -> None:
         (height, width), (rows, cols) = motion.size, self.target_shape[-2:]
