@@ -15,7 +15,8 @@ ROUND_SECONDS = 0.25
 def race(contenders, rounds, environment=(), agree=True):
     """Seconds a call, one figure a round, for each name in ``contenders``.
 
-    A contender is a picklable function that sets up and returns ``run``. Their first results must ``agree``.
+    A contender is a picklable function that sets up and returns ``run``. Their first results must ``agree``. If ``run``
+    has a count of ``steps``, the figure is for one of them.
     """
     with contextlib.ExitStack() as stack:
         pipes = {name: stack.enter_context(_process(setup, environment)) for name, setup in contenders.items()}
@@ -67,4 +68,4 @@ def _serve(setup, pipe):
             start = time.perf_counter()
             run()
             times.append(time.perf_counter() - start)
-        pipe.send(statistics.median(times))
+        pipe.send(statistics.median(times) / getattr(run, "steps", 1))

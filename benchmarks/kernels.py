@@ -3,7 +3,7 @@
 import numpy as np
 
 import minidl as dl
-from minidl.engine.tuned.threads import thread_count
+from minidl.engine.cores import thread_count
 
 
 def noise(*shape, seed=0):

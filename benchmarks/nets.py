@@ -1,5 +1,6 @@
 """Networks to time, and the same work in minidl and in PyTorch. Only PyTorch's contenders import PyTorch."""
 
+import io
 import itertools
 import sys
 from pathlib import Path
@@ -7,6 +8,45 @@ from pathlib import Path
 import numpy as np
 
 import minidl as dl
+from minidl.engine.cores import thread_count
+
+
+def normed(*sizes, **options):
+    return dl.AutoConv(*sizes, bias=False, **options), dl.BatchNorm(sizes[1]), dl.ReLU()
+
+
+def odd():
+    first = dl.AutoConv(3, 13, 3), dl.ReLU(), dl.AutoConv(13, 27, 4, padding=1), dl.ReLU(), dl.MaxPool(2)
+    second = dl.AutoConv(27, 41, 3), dl.ReLU(), dl.MaxPool(3, stride=2)
+    return (*first, *second, dl.Flatten(), dl.Affine(41 * 7 * 5, 75), dl.ReLU(), dl.Affine(75, 10)), (3, 37, 29)
+
+
+def strided():
+    layers = *normed(3, 24, 7, stride=2, padding=3), dl.MaxPool(3, stride=2, padding=1)
+    layers += *normed(24, 48, 3, stride=2, padding=1), *normed(48, 96, 3, stride=2, padding=1)
+    return (*layers, dl.GlobalAvgPool(), dl.Affine(96, 10)), (3, 64, 64)
+
+
+def bottlenecks():
+    def block():
+        body = dl.Sequential(*normed(96, 24, 1), *normed(24, 24, 3, padding=1), *normed(24, 96, 1)[:2])
+        return dl.Residual(body), dl.ReLU()
+
+    return (*normed(3, 96, 1), *block(), dl.AvgPool(2), *block(), dl.GlobalAvgPool(), dl.Affine(96, 10)), (3, 16, 16)
+
+
+def lenet():
+    layers = dl.AutoConv(1, 6, 5, padding=2), dl.ReLU(), dl.AvgPool(2), dl.AutoConv(6, 16, 5), dl.ReLU(), dl.AvgPool(2)
+    head = dl.Flatten(), dl.Affine(400, 120), dl.ReLU(), dl.Affine(120, 84), dl.ReLU(), dl.Affine(84, 10)
+    return (*layers, *head), (1, 28, 28)
+
+
+def dense():
+    return (dl.Flatten(), dl.Affine(784, 500), dl.ReLU(), dl.Affine(500, 300), dl.ReLU(), dl.Affine(300, 10)), (1, 28, 28)
+
+
+OTHERS = {net.__name__: net for net in (odd, strided, bottlenecks, lenet, dense)}
+STEPS = 20  # in a call of fit
 
 
 def build(name, conv="AutoConv"):
@@ -21,6 +61,9 @@ def build(name, conv="AutoConv"):
         from train_mnist_best import deep_net
 
         return deep_net(), (1, 28, 28)
+    if name in OTHERS:
+        layers, shape = OTHERS[name]()
+        return dl.Sequential(*layers), shape
 
     def unit(channels, filters):
         return dl.AutoConv(channels, filters, 3, padding=1, bias=False), dl.BatchNorm(filters)
@@ -39,20 +82,19 @@ def batch(samples, shape):
 
 
 def our_step(name, samples=64, conv="AutoConv", device="cpu", plain=False):
+    """Returns the first loss, which is over one whole batch so that shuffling cannot change it."""
     net, shape = build(name, conv)
-    net = dl.compile(net)
-    x, y = (dl.to_device(array, device) for array in batch(samples, shape))
+    steps = max(STEPS, 512 // samples)
+    data = dl.Dataset(*batch(steps * samples, shape)).to(device)
     optimizer = dl.Adam(net.to(device).parameters())
-    loss_function = dl.softmax_loss if device == "cpu" else dl.losses.cross_entropy  # as in fit
+    options = {"epochs": 1, "batch_size": samples, "progress": False, "compile": not plain}
+    first = dl.fit(net, optimizer, data[:samples], **options)[0].loss
 
     def run():
-        with dl.engine.switched_off(plain):
-            logits, cache = net.forward(x)
-            loss, dlogits = loss_function(logits, y)
-            net.backward_params(dlogits, cache)
-            dl.engine.step(optimizer)  # as in fit
-        return float(loss)
+        dl.fit(net, optimizer, data, **options)
+        return first
 
+    run.steps = steps
     return run
 
 
@@ -61,18 +103,24 @@ def torch_step(name, samples=64, tuned=True, device="cpu"):
 
     net, shape = build(name)
     order = torch.channels_last if tuned else torch.contiguous_format
-    model = torch_twin(net).to(device, memory_format=order)
-    x, y = (torch.from_numpy(array).to(device) for array in batch(samples, shape))
-    x = x.to(memory_format=order)
+    model, steps = torch_twin(net).to(device, memory_format=order), max(STEPS, 512 // samples)
+    x, y = (torch.from_numpy(array).to(device) for array in batch(steps * samples, shape))
+    batches = list(zip(x.to(memory_format=order).split(samples), y.split(samples)))  # ready made, with no shuffling
     optimizer = torch.optim.Adam(model.parameters(), fused=tuned or None)
 
-    def run():
-        optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(model(x), y)
-        loss.backward()
-        optimizer.step()
+    def train(batches):
+        for x, y in batches:
+            optimizer.zero_grad()
+            loss = torch.nn.functional.cross_entropy(model(x), y)
+            loss.backward()
+            optimizer.step()
         return loss.item()
 
+    def run():
+        train(batches)
+        return first
+
+    first, run.steps = train(batches[:1]), steps
     return run
 
 
@@ -92,6 +140,20 @@ def torch_predict(batch_size):
             return torch.cat([model(part) for part in x.split(batch_size)]).numpy()
 
     return run
+
+
+def onnx_predict(batch_size):
+    import onnxruntime
+    import torch
+
+    x, file = dl.data.mnist()[1].x, io.BytesIO()
+    model, names = torch_twin(build("mnist")[0]).eval(), {"input_names": ["x"], "dynamic_axes": {"x": {0: "N"}}}
+    torch.onnx.export(model, torch.from_numpy(x[:2]), file, dynamo=False, **names)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = thread_count()
+    session = onnxruntime.InferenceSession(file.getvalue(), options)
+    parts = [x[start : start + batch_size] for start in range(0, len(x), batch_size)]
+    return lambda: np.concatenate([session.run(None, {"x": part})[0] for part in parts])
 
 
 def torch_twin(net):
@@ -120,13 +182,14 @@ def torch_twin(net):
                 return Residual(twin(layer.body))
             case dl.Conv():
                 sizes = layer.in_channels, layer.out_channels, layer.kernel_size
-                return nn.Conv2d(*sizes, padding=layer.padding, groups=layer.groups, bias=bool(layer.bias))
+                return nn.Conv2d(*sizes, layer.stride, layer.padding, groups=layer.groups, bias=bool(layer.bias))
             case dl.Affine():
                 return nn.Linear(layer.in_features, layer.out_features, bias=bool(layer.bias))
             case dl.BatchNorm():
                 return (nn.BatchNorm1d if id(layer) in flat else nn.BatchNorm2d)(layer.features)
-            case dl.MaxPool():
-                return nn.MaxPool2d(layer.kernel_size)
+            case dl.MaxPool() | dl.AvgPool():
+                kind = nn.MaxPool2d if isinstance(layer, dl.MaxPool) else nn.AvgPool2d
+                return kind(layer.kernel_size, layer.stride, layer.padding)
             case dl.GlobalAvgPool():
                 return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
         return {dl.ReLU: nn.ReLU(inplace=True), dl.Flatten: nn.Flatten()}[type(layer)]

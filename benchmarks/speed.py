@@ -29,11 +29,20 @@ def matching(peer, target):
 
 
 def headline():
-    yield "`mnist_cnn` step, batch 64", "PyTorch tuned", 0.8, *step("mnist")
-    by_batch = {size: partial(nets.torch_predict, size) for size in (32, 64, 128, 256)}
-    yield "`predict`, 10,000 images", "PyTorch tuned, best batch", 1.0, nets.our_predict, by_batch
-    yield "`train_mnist_best.py` net, step", "PyTorch tuned", 1.25, *step("best")
-    yield "Residual net, step on 64×3×32×32", "PyTorch tuned", 1.5, *step("residual")
+    yield "`mnist_cnn` step, batch 64", "PyTorch tuned", 0.55, *step("mnist")
+    yield "`mnist_cnn` step, batch 1", "PyTorch tuned", 1.0, *step("mnist", 1)
+    yield "`train_mnist_best.py` net, step", "PyTorch tuned", 0.7, *step("best")
+    yield "Residual net, step on 64×3×32×32", "PyTorch tuned", 0.8, *step("residual")
+    by_batch = {size: partial(nets.onnx_predict, size) for size in (32, 64, 128, 256)}
+    yield "`predict`, 10,000 digits", "ONNX Runtime, best batch", 0.7, nets.our_predict, by_batch
+
+
+def others():
+    for name in nets.OTHERS:
+        yield f"The `{name}` net, step", "PyTorch tuned", 1.0, *step(name)
+
+
+def images():
     for k in KERNEL_SIZES:
         contenders = against(partial(kernels.one_image, k=k), "filter2D", "matchTemplate")
         yield f"`conv2d`, 1024×1024, k = {k}", "OpenCV, the quicker", 1.0, *contenders
@@ -80,7 +89,7 @@ def gpu():
         yield f"Seven layers, k = {k}, GPU", "cuDNN", 0.5 if k >= 30 else None, *contenders
 
 
-TABLES = {table.__name__: table for table in (headline, methods, large, batches, gpu)}
+TABLES = {table.__name__: table for table in (headline, others, images, methods, large, batches, gpu)}
 
 
 def milliseconds(value):
@@ -93,7 +102,7 @@ def main():
     parser.add_argument("--only", default="", metavar="TEXT", help="just the rows whose name holds this")
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
-    os.environ["PYTHONWARNINGS"] = "ignore::UserWarning"  # fft-conv-pytorch warns on every call
+    os.environ["PYTHONWARNINGS"] = "ignore::UserWarning,ignore::DeprecationWarning"  # fft-conv-pytorch warns on every call
     print("| Work | Peer | Target | As installed | Page faults off |\n| --- | --- | --- | --- | --- |")
     for work, peer, target, ours, peers in TABLES[args.table]():
         if args.only not in work:

@@ -54,7 +54,7 @@ def conv2d(
         padded = axis.before + size + axis.after
         if exact and (spare := padded - axis.reach(outputs)):
             raise ValueError(f"stride {axis.stride} leaves {spare} of the {padded} padded {name} over")
-    y = _by_loops(layer, x) if method == "loops" else engine.convolve(layer, x) if method == "auto" else layer(x)
+    y = _by_loops(layer, x) if method == "loops" else layer(x)
     return y.transpose(0, 2, 3, 1) if layout == "NHWC" else y
 
 

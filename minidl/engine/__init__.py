@@ -3,22 +3,23 @@
 The rest of minidl uses only the names below, which are its doors. The plain layers use none of them.
 """
 
-from .auto import AutoConv, convolve
-from .compiler import Compiled, compile, runs_on_any_thread, uncompiled
-from .optimizers import step
-from .switch import switched_off
-from .tuned.threads import each as on_all_cores
+from .auto import AutoConv
+from .compiler import Compiled, compile, predictor, uncompiled
+from .cores import on_all_cores
+from .optimizers import step, sum_of_squares
+from .switch import as_one_job, switched_off
 from .wild import in_fit_step
 
 __all__ = [
     "AutoConv",
     "Compiled",
+    "as_one_job",
     "compile",
-    "convolve",
     "in_fit_step",
     "on_all_cores",
-    "runs_on_any_thread",
+    "predictor",
     "step",
+    "sum_of_squares",
     "switched_off",
     "uncompiled",
 ]

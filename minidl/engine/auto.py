@@ -8,10 +8,10 @@ from ..layers.convolution import Conv
 from ..layers.fourier import FFTConv
 from ..layers.mode import is_training
 from ..layers.tensors import Shape, checked_dy, checked_inputs
-from . import wild
-from .layers import FastConv, conv_shape
-from .switch import declines
-from .tuned import cost, filtering
+from . import convolving, wild
+from .geometry import Plan
+from .stand_ins import Done, Purpose
+from .switch import CALL, is_worth_it, native, suits
 
 # Among the plain methods, FFTs win once a pixel lies in this many windows; or in fewer, if each transform is shared by
 # many samples, channels and filters.
@@ -25,21 +25,25 @@ class AutoConv(Conv):
     """
 
     def forward(self, x: Array) -> tuple[Array, Any]:
+        """The cache is a function that does the backward pass."""
         x = checked_inputs(x, self.weight)[0]
-        method = _Plain(self, self._plain_method(x.shape)) if self._runs_plain(x) else FastConv(self, "auto")
-        y, cache = method.forward(x)
-        return y, (lambda: method, cache)  # behind a function, so that copying the cache cannot copy the weights
+        done = convolving.convolution("auto", self, x, (), Purpose()) if self._wants_engine(x, x.shape) else None
+        return (done or self._plain(x))[:2]
 
     def backward(self, dy: Array, cache: Any) -> Array:
-        method, its_cache = cache
-        return method().backward(dy, its_cache)
+        return cache(dy, True)
 
     def method_for(self, x: Array, batch_size: int) -> str:
-        shape = (batch_size, *x.shape[1:])
-        return self._plain_method(shape) if self._runs_plain(x) else cost.choose_method(conv_shape(self, shape))
+        plan = self.plan_for(x, batch_size)
+        return plan.method if plan else self._plain_method((batch_size, *x.shape[1:]))
 
-    def _runs_plain(self, x: Array) -> bool:
-        return declines(x) or self.weight.value.ndim != 4
+    def plan_for(self, x: Array, batch_size: int) -> Plan | None:
+        """The engine's plan for a batch of samples like ``x``, if it takes the case."""
+        shape = (batch_size, *x.shape[1:])
+        return convolving.plan_for(self, shape, "auto") if self._wants_engine(x, shape) else None
+
+    def _wants_engine(self, x: Array, shape: Shape) -> bool:
+        return suits(x) and suits(self.weight.value) and is_worth_it(self, shape, CALL) and native() is not None
 
     def _plain_method(self, x_shape: Shape) -> str:
         self.output_shape(x_shape)  # which checks it
@@ -48,29 +52,17 @@ class AutoConv(Conv):
         enough = SOME_WINDOWS if sharers >= WELL_SHARED else MANY_WINDOWS
         return "fft" if windows >= enough else "im2col"
 
+    def _plain(self, x: Array) -> Done:
+        """Both plain methods have the same cache, so im2col can always take over."""
+        layer: Any = self
+        fft, guarded = self._plain_method(x.shape) == "fft", not wild.must_not_wait(x, is_training())
+        dtype = wild.transform_type(x) if fft and guarded else x.dtype
+        fft = fft and dtype is not None
+        y, cache = FFTConv.forward(layer, x.astype(dtype, copy=False)) if fft else Conv.forward(layer, x)
 
-class _Plain:
-    """One of the plain methods, run on an ``AutoConv``. Both have the same cache, so im2col can always take over."""
+        def backward(dy: Array, need_dx: bool) -> Array:
+            dy = checked_dy(dy, self.output_shape(x.shape), x)
+            method = FFTConv if fft and not (guarded and wild.is_wild_gradient(dy)) else Conv
+            return method.backward(layer, dy, cache).astype(x.dtype, copy=False)
 
-    def __init__(self, layer: Any, method: str):
-        self.layer, self.fft = layer, method == "fft"
-
-    def forward(self, x: Array) -> tuple[Array, Any]:
-        self.guarded = not wild.must_not_wait(x, is_training())
-        self.fft = self.fft and (not self.guarded or wild.is_tame(x))
-        return (FFTConv if self.fft else Conv).forward(self.layer, x)
-
-    def backward(self, dy: Array, cache: tuple[Array, Array]) -> Array:
-        dy = checked_dy(dy, self.layer.output_shape(cache[0].shape), cache[0])
-        fft = self.fft and not (self.guarded and wild.is_wild_gradient(dy))
-        return (FFTConv if fft else Conv).backward(self.layer, dy, cache)
-
-
-def convolve(layer: AutoConv, x: Array) -> Array:
-    """``layer(x)``. With no backward pass to follow, there is one more method to choose from."""
-    if declines(x):
-        return layer(x)
-    shape = conv_shape(layer, x.shape)
-    if filtering.suits(shape) and wild.is_tame(x):
-        return filtering.forward(x, layer.weight.value, layer.bias.value if layer.bias else None, shape.grid)
-    return FastConv(layer, "auto", keep=False).forward(x)[0]
+        return Done(y.astype(x.dtype, copy=False), backward)

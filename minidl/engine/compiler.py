@@ -1,35 +1,36 @@
 """``compile``: which of a net's layers the engine stands in for."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..backend import Array
-from ..layers import activations, affine, containers, convolution, fourier, normalisation, pooling, shapes, spectral
+from ..layers import activations, affine, convolution, fourier, normalisation, pooling, shapes
 from ..layers.base import Layer, checked_forward
+from ..layers.containers import Frozen, Residual, Sequential, blame
 from ..layers.description import table
+from ..layers.mode import eval_mode
 from ..layers.tracing import Visit
-from . import layers
+from ..validation import as_floats
+from . import convolving, stand_ins
 from .auto import AutoConv
-from .switch import declines
-from .tuned.outputs import Pooling
-from .tuned.threads import sharing_cores
+from .stand_ins import Done, Purpose, is_next
+from .switch import PASS, is_off, is_worth_it, native, suits
 
-METHODS: dict[type, str] = {convolution.Conv: "im2col", fourier.FFTConv: "fft", AutoConv: "auto"}
-STAND_INS: dict[type, type[layers.Fast]] = {
-    activations.ReLU: layers.FastReLU,
-    affine.Affine: layers.FastAffine,
-    normalisation.BatchNorm: layers.FastBatchNorm,
-    pooling.AvgPool: layers.FastAvgPool,
-    pooling.MaxPool: layers.FastMaxPool,
+METHODS: dict[type, str] = {convolution.Conv: "direct", fourier.FFTConv: "fft", AutoConv: "auto"}
+STAND_INS: dict[type, Callable[..., Done | None]] = {
+    **{kind: functools.partial(convolving.convolution, method) for kind, method in METHODS.items()},
+    activations.ReLU: stand_ins.relu,
+    affine.Affine: stand_ins.affine,
+    normalisation.BatchNorm: stand_ins.batch_norm,
+    pooling.AvgPool: stand_ins.pool,
+    pooling.GlobalAvgPool: stand_ins.global_pool,
+    pooling.MaxPool: stand_ins.pool,
+    shapes.Flatten: stand_ins.flatten,
 }
-_PASSES = ("forward", "backward", "backward_params", "__call__")
-_AS_WRITTEN = {
-    kind: [getattr(kind, name) for name in _PASSES]
-    for module in (activations, containers, pooling, shapes, spectral)
-    for kind in (*vars(module).values(), *METHODS, *STAND_INS)
-    if isinstance(kind, type) and issubclass(kind, Layer)
-}
+_passes = operator.attrgetter("forward", "backward", "backward_params", "__call__")
+_AS_WRITTEN = {kind: _passes(kind) for kind in (*STAND_INS, Frozen, Residual, Sequential)}
 
 
 def compile(net: Layer) -> "Compiled":
@@ -41,6 +42,18 @@ def compile(net: Layer) -> "Compiled":
 
 def uncompiled(net: Layer) -> Layer:
     return net.net if type(net) is Compiled and not _has_own_methods(net) else net
+
+
+def predictor(net: Layer) -> Callable[[Array], Array]:
+    """``compile(net)`` for many batches of inference. It prepares the weights once, so they must not change."""
+    return functools.partial(_infer, uncompiled(net), prepared={})
+
+
+def _infer(net: Layer, x: Array, prepared: dict[Any, Any] | None = None) -> Array:
+    if not _is_as_written(net):
+        return net(x)
+    with eval_mode():
+        return _Pass(net, x, Purpose(False, prepared)).run(net, x).y
 
 
 def _of_the_net(name: str) -> Any:
@@ -56,43 +69,41 @@ class Compiled(Layer):
     def __init__(self, net: Layer):
         self.net = net
 
-    def forward(self, x: Array) -> tuple[Array, tuple[Callable[[], Layer], Any]]:
-        twin = self.net if declines(x) else _stand_in(self.net, keep=True)
-        y, cache = self._run(lambda: checked_forward(twin, x), x)
-        return y, (lambda: twin, cache)  # behind a function, so that copying the cache cannot copy the weights
+    def forward(self, x: Array) -> tuple[Array, Any]:
+        """The cache is a function that does the backward pass."""
+        return _Pass(self.net, x, Purpose()).run(self.net, x)[:2]
 
-    def backward(self, dy: Array, cache: tuple[Callable[[], Layer], Any]) -> Array:
-        return self._run(lambda: cache[0]().backward(dy, cache[1]), dy)
+    def backward(self, dy: Array, cache: Any) -> Array:
+        return cache(dy, True)
 
-    def backward_params(self, dy: Array, cache: tuple[Callable[[], Layer], Any]) -> None:
+    def backward_params(self, dy: Array, cache: Any) -> None:
         if _has_own_methods(self):
             return super().backward_params(dy, cache)
-        self._run(lambda: cache[0]().backward_params(dy, cache[1]), dy)
+        cache(dy, False)
 
     def __call__(self, x: Array) -> Array:
-        if _has_own_methods(self):
-            return super().__call__(x)
-        twin = _stand_in(self.net, keep=False, containers_only=declines(x))
-        return self._run(lambda: twin(x), x)
+        return super().__call__(x) if _has_own_methods(self) else _infer(self.net, x)
 
     def __getitem__(self, index: int | slice) -> Layer:
         """The net's own layers, which are plain."""
         return self.net[index]  # type: ignore[index]
 
-    def _run(self, one_pass: Callable[[], Any], like: Array) -> Any:
-        """Set the threads up once a pass, not once a layer. A user's layer runs under the user's own settings."""
-        return sharing_cores(one_pass) if runs_on_any_thread(self.net, like) else one_pass()
-
     def summary(self, input_shape: Sequence[int], *, batch_size: int = 64) -> str:
         """The net's table, whose last column says what runs in the engine and what runs plain."""
         net, visits = self.net.trace_sample(input_shape)
-        inner = [layer for _, layer in net.sublayers() if isinstance(layer, Compiled)]
-        in_engine = {each for layer in (net, *inner) for each in _stood_in_for(_stand_in(layer, keep=True))}
+        roots = [net, *(layer for _, layer in net.sublayers() if isinstance(layer, Compiled))]
+        reached = {id(layer) for root in roots for layer in _stood_in_for(root)}
+        wanted = is_worth_it(net, (batch_size, *input_shape), PASS) and native()
 
         def where(visit: Visit) -> str:
-            taken = id(visit.layer) in in_engine or (isinstance(visit.layer, AutoConv) and visit.x.ndim == 4)
-            method = visit.layer.method_for(visit.x, batch_size) or METHODS.get(type(visit.layer))
-            return ("engine" if taken and not declines(visit.x) else "plain") + (f", {method}" if method else "")
+            layer, x = visit.layer, visit.x
+            taken = wanted and id(layer) in reached and suits(x) and suits(visit.y) and stand_ins.takes(layer, x)
+            if taken and type(layer) in METHODS:
+                plan = convolving.plan_for(layer, (batch_size, *x.shape[1:]), METHODS[type(layer)])
+                return f"engine, {plan.method}" if plan else "plain, fft"
+            method = layer.method_for(x, batch_size) or {convolution.Conv: "im2col", fourier.FFTConv: "fft"}.get(type(layer))
+            taken = taken or (isinstance(layer, AutoConv) and layer.plan_for(x, batch_size))
+            return ("engine" if taken else "plain") + (f", {method}" if method else "")
 
         return table(net, visits, where)
 
@@ -100,71 +111,111 @@ class Compiled(Layer):
         return f"compile({self.net!r})"
 
 
-def runs_on_any_thread(net: Layer, x: Array) -> bool:
-    """Whether the engine takes ``x``, and every layer is one of ours, as we wrote it."""
-    return not declines(x) and _all_as_written(net)
-
-
-def _all_as_written(layer: Layer) -> bool:
-    layer = uncompiled(layer)
-    members = layer.layers if isinstance(layer, containers.Sequential) else vars(layer).values()
-    return _is_as_written(layer) and all(_all_as_written(member) for member in members if isinstance(member, Layer))
-
-
 def _is_as_written(layer: Layer) -> bool:
     """False for a user's layer, a subclass, and a layer with a method replaced on the object or on its class."""
-    kind = type(layer)
-    return _AS_WRITTEN.get(kind) == [getattr(kind, name) for name in _PASSES] and not _has_own_methods(layer)
+    return _AS_WRITTEN.get(type(layer)) == _passes(type(layer)) and not _has_own_methods(layer)
 
 
 def _has_own_methods(layer: Layer) -> bool:
-    return any(callable(getattr(type(layer), name, None)) for name in vars(layer))
+    return not _method_names(type(layer)).isdisjoint(vars(layer))
 
 
-def _stand_in(layer: Any, keep: bool, containers_only: bool = False) -> Layer:
-    """The engine's layer for this one; or the layer itself, if there is none."""
+@functools.cache
+def _method_names(kind: type) -> set[str]:
+    return {name for name in dir(kind) if callable(getattr(kind, name))}
+
+
+def _stood_in_for(layer: Any) -> list[Layer]:
     layer = uncompiled(layer)
-    kind = type(layer)
-    if not _is_as_written(layer) or (hasattr(kind, "window") and len(layer.window.axes) != 2):
-        return layer
-    inner = functools.partial(_stand_in, keep=keep, containers_only=containers_only)
-    if kind is containers.Sequential:
-        return (kind if keep else Sequential)(*_share_pooling(list(map(inner, layer))))
-    if kind is containers.Residual:
-        return kind(inner(layer.body), None if layer.shortcut is None else inner(layer.shortcut))
-    if kind is containers.Frozen:
-        return kind(inner(layer.layer))
-    if containers_only:  # which still spares inference the caches
-        return layer
-    if kind in METHODS:
-        return layers.FastConv(layer, METHODS[kind], keep)
-    return STAND_INS[kind](layer, keep) if kind in STAND_INS else layer
+    if not _is_as_written(layer):
+        return []
+    members = layer.layers if isinstance(layer, Sequential) else vars(layer).values()
+    inner = [each for member in members if isinstance(member, Layer) for each in _stood_in_for(member)]
+    return [layer] if type(layer) in STAND_INS else inner
 
 
-def _share_pooling(row: list[Any]) -> list[Layer]:
-    """A convolution can do the MaxPool after it, and a ReLU on either side of that, piece by piece in the cache."""
-    pool, relu = layers.FastMaxPool, layers.FastReLU
-    for i, conv in enumerate(row):
-        after = [type(layer) for layer in row[i + 1 : i + 3]]
-        count = 2 if after in ([pool, relu], [relu, pool]) else after[:1] == [pool]
-        if isinstance(conv, layers.FastConv) and count:
-            window = row[i + 1 + after.index(pool)].layer.window
-            if window.stride == window.kernel and window.padding == [(0, 0), (0, 0)]:
-                conv.pooling = Pooling(window.kernel, relu=count == 2)
-                row[i + 1 : i + 1 + count] = [layers.UnlessPooled(layer, conv) for layer in row[i + 1 : i + 1 + count]]
-    return row
+class _Pass:
+    """One batch's way through a net. Even where the engine declines, inference drops each cache as it goes."""
+
+    def __init__(self, net: Layer, x: Array, purpose: Purpose):
+        self.purpose, self.wanted = purpose, is_worth_it(net, getattr(x, "shape", ()), PASS)
+
+    def takes(self, x: Array) -> bool:
+        return self.wanted and suits(x) and x.ndim > 1 and not is_off() and native() is not None
+
+    def run(self, layer: Any, x: Array, following: Sequence[Layer | None] = ()) -> Done:
+        layer = uncompiled(layer)
+        return self._run(layer, _is_as_written(layer), x, following)
+
+    def _run(self, layer: Any, ours: bool, x: Array, following: Sequence[Layer | None]) -> Done:
+        """``following`` is the next layers in the row, with ``None`` for any that must run its own code."""
+        kind = type(layer) if ours else None
+        if kind is Sequential:
+            return self._row(layer, x)
+        if kind is Residual:
+            return self._residual(layer, x, following)
+        if kind is Frozen:
+            with eval_mode():
+                inner = self.run(layer.layer, x)
+            frozen = Frozen(Compiled(layer.layer))
+            return Done(inner.y, lambda dy, need_dx: frozen.backward(dy, inner.backward))
+        if kind and self.takes(x) and (done := STAND_INS[kind](layer, x, following, self.purpose)):
+            return done
+        y, cache = checked_forward(layer, x)
+        return Done(y, lambda dy, need_dx: (layer.backward if need_dx else layer.backward_params)(dy, cache))
+
+    def _row(self, net: Sequential, x: Array) -> Done:
+        net.check_input(x)
+        layers = list(map(uncompiled, net.layers))
+        ours = [layer if _is_as_written(layer) else None for layer in layers]
+        position, steps = 0, []
+        while position < len(layers):
+            layer, following = layers[position], ours[position + 1 : position + 3]
+            x, back, count = _blaming(position, layer, self._run, layer, ours[position] is not None, x, following)
+            if self.purpose.training:
+                steps.append((position, back))
+            position, back = position + count, None
+
+        def backward(dy: Array, need_dx: bool) -> Array:
+            learning = (i for i, layer in enumerate(layers) if (ours[i] and type(layer) in METHODS) or layer.parameters())
+            first = -1 if need_dx else next(learning, len(layers))
+            for position, back in reversed(steps):
+                if position >= first:
+                    dy = _blaming(position, layers[position], back, dy, position != first)
+            return dy
+
+        return Done(x, backward)
+
+    def _residual(self, layer: Residual, x: Array, following: Sequence[Layer | None]) -> Done:
+        body = _blaming("body", layer.body, self.run, layer.body, x)
+        skip = Done(x, lambda dy, need_dx: dy)
+        if layer.shortcut is not None:
+            skip = _blaming("shortcut", layer.shortcut, self.run, layer.shortcut, x)
+        a, b = as_floats(body.y), as_floats(skip.y)
+        if a.shape != b.shape:
+            raise ValueError(f"the body gives shape {a.shape} but the shortcut gives {b.shape}")
+        fast = self.takes(a) and suits(b)
+        relu = fast and is_next(following, activations.ReLU)
+        total = stand_ins.add(a, b, relu) if fast else Done(a + b, lambda dy, need_dx: dy)
+        backs = total.backward, body.backward, skip.backward
+
+        def backward(dy: Array, need_dx: bool) -> Array:
+            dy = backs[0](dy, True)
+            dx = _blaming("body", layer.body, backs[1], dy, True)
+            if layer.shortcut is None:
+                other = as_floats(dy).astype(dx.dtype, copy=False)
+            else:
+                other = _blaming("shortcut", layer.shortcut, backs[2], dy, True)
+            both_suit = fast and suits(dx) and suits(other) and dx.shape == other.shape
+            return stand_ins.add(dx, other, relu=False).y if both_suit else dx + other
+
+        return Done(total.y, backward, 1 + relu)
 
 
-def _stood_in_for(twin: Layer) -> list[int]:
-    return [id(layer.layer) for _, layer in [("", twin), *twin.sublayers()] if isinstance(layer, layers.Fast)]
-
-
-class Sequential(containers.Sequential):
-    """For inference: each layer's cache is dropped before the next layer runs. Errors show the class's name."""
-
-    def forward(self, x: Array) -> tuple[Array, list[Any]]:
-        self.check_input(x)
-        for position, layer in enumerate(self.layers):
-            with containers.blame(position, layer):
-                x = checked_forward(layer, x)[0]
-        return x, []
+def _blaming(position: int | str, layer: Layer, function: Callable[..., Any], *arguments: Any) -> Any:
+    """``blame``, at no cost unless something fails."""
+    try:
+        return function(*arguments)
+    except (ValueError, TypeError):
+        with blame(position, layer):
+            raise

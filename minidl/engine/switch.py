@@ -1,10 +1,29 @@
-"""When the engine declines, and leaves the work to the plain layers."""
+"""When the engine declines, and leaves the work to the plain layers.
+
+Small jobs run plain, so that they never wait for the compiler. That depends on shapes alone, and never on what has been
+compiled already, so a run repeats to the last bit.
+"""
 
 import contextlib
+import contextvars
+import functools
+import importlib
+import math
 import threading
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
-from ..backend import Array, on_gpu
+import numpy as np
+
+from ..backend import Array
+from ..layers.base import Layer
+from ..layers.conv_base import ConvBase
+from ..layers.tensors import Shape
+
+Result = TypeVar("Result")
+
+# The least ``effort`` that the engine takes on: in a pass of a compiled net, a bare call of *auto*, and a data set.
+PASS, CALL, JOB = 2e5, 5e6, 3e8
 
 
 class _Switch(threading.local):
@@ -15,6 +34,7 @@ class _Switch(threading.local):
 
 
 _switch = _Switch()
+_large_job: contextvars.ContextVar[bool | None] = contextvars.ContextVar("large_job", default=None)
 
 
 def switched_off(off: bool = True) -> contextlib.AbstractContextManager[object]:
@@ -22,5 +42,56 @@ def switched_off(off: bool = True) -> contextlib.AbstractContextManager[object]:
     return _switch.off if off else contextlib.nullcontext()
 
 
-def declines(x: Array) -> bool:
-    return on_gpu(x) or _switch.off._is_owned()
+def is_off() -> bool:
+    return _switch.off._is_owned()
+
+
+def suits(array: Array) -> bool:
+    """Whether it is float32 on the CPU, and not empty."""
+    return type(array) is np.ndarray and array.dtype == np.float32 and array.size > 0
+
+
+@functools.cache
+def native() -> Any:
+    """The kernels' package, or ``None`` where Numba cannot be used."""
+    try:
+        numba = importlib.import_module("numba")
+    except (ImportError, OSError):
+        return None
+    return None if numba.config.DISABLE_JIT else importlib.import_module(".native", __package__)
+
+
+def is_worth_it(net: Layer, x_shape: Shape, least: float) -> bool:
+    """Within a job, what counts is the whole job's size."""
+    job = _large_job.get()
+    return not is_off() and (job or effort(net, x_shape) >= (least if job is None else JOB))
+
+
+def as_one_job(net: Layer, x_shape: Shape, work: Callable[[], Result]) -> Result:
+    """Call ``work``, which passes all of ``x`` through ``net``, a batch at a time."""
+    context = contextvars.copy_context()
+    context.run(_large_job.set, effort(net, x_shape) >= JOB)
+    return context.run(work)
+
+
+def effort(net: Any, x_shape: Shape) -> float:
+    """Roughly the nanoseconds that the plain layers would take for a forward pass."""
+    samples, pixels, total = math.prod(x_shape[:1]), math.prod(x_shape[2:]), 0.0
+    for layer in _innermost(net):
+        weights = layer.weight.value.size if hasattr(getattr(layer, "weight", None), "value") else 0
+        if type(layer).__module__.startswith("minidl") and hasattr(type(layer), "window"):
+            pixels = math.ceil(pixels / _stride(layer))
+        if isinstance(layer, ConvBase):  # a copy for im2col, the product, and Python's time for each group
+            total += samples * pixels * weights * (layer.groups / layer.out_channels + 1 / 16) + 5e4 * layer.groups
+        else:
+            total += (samples / 16 + 1) * weights + math.prod(x_shape)
+    return total
+
+
+def _stride(layer: Any) -> int:
+    stride = layer.stride or layer.kernel_size
+    return math.prod(stride) if isinstance(stride, tuple | list) else stride**2
+
+
+def _innermost(net: Layer) -> Iterable[Layer]:
+    return [net] if isinstance(net, ConvBase) else [net, *(layer for _, layer in net.sublayers())]

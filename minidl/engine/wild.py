@@ -24,9 +24,9 @@ def must_not_wait(x: Array, training: bool) -> bool:
     return on_gpu(x) and (training or in_fit_step.get())
 
 
-def transform_type(x: Array) -> Any:
+def transform_type(x: Array, peak: float | None = None) -> Any:
     """The narrowest float type in which ``x`` can safely be transformed, or ``None`` if it needs a direct method."""
-    peak = _peak(x)
+    peak = _peak(x) if peak is None else peak
     if not peak < math.sqrt(np.finfo(np.float64).max):  # NaN too
         return None
     sizes = _sample_of_sizes(x, peak)
@@ -45,9 +45,9 @@ def is_tame(x: Array) -> bool:
     return dtype is not None and dtype == x.dtype
 
 
-def is_wild_gradient(dy: Array) -> bool:
+def is_wild_gradient(dy: Array, peak: float | None = None) -> bool:
     """Ordinary gradients differ by many powers of ten from sample to sample, so only a large one counts as wild."""
-    return not _peak(dy) <= LARGE and not is_tame(dy)
+    return not (_peak(dy) if peak is None else peak) <= LARGE and not is_tame(dy)
 
 
 def _peak(x: Array) -> float:
@@ -58,7 +58,8 @@ def _sample_of_sizes(x: Array, peak: float) -> Array:
     """In rising order. Zeros and the peak do not count, since either may fill most of an image."""
     if not x.size:
         return [1]
-    spots = np.unravel_index((_SPOTS * x.size).astype(int), x.shape)
-    sizes = np.abs(to_numpy(x[tuple(move(axis, device_of(x)) for axis in spots)]))
+    flat, spots = x.flags.c_contiguous, (_SPOTS * x.size).astype(int)
+    index = tuple(move(axis, device_of(x)) for axis in ([spots] if flat else np.unravel_index(spots, x.shape)))
+    sizes = np.abs(to_numpy((x.ravel() if flat else x)[index]))
     sizes = np.sort(sizes[(sizes > 0) & (sizes < peak)]).astype(np.float64)
     return sizes if len(sizes) >= 32 else [sizes.min(initial=1)]

@@ -1,6 +1,5 @@
 """One epoch: forward, loss, backward and step for each batch, then validation."""
 
-import contextvars
 import time
 from collections.abc import Callable
 
@@ -53,7 +52,8 @@ class Trainer:
         self.meter.reset()
         try:
             with engine.switched_off(not self.compile):
-                contextvars.copy_context().run(self._steps, guard, f"epoch {epoch}/{epochs}", progress)
+                title = f"epoch {epoch}/{epochs}"
+                engine.as_one_job(self.net, self.train.x.shape, lambda: self._steps(guard, title, progress))
         except BaseException:
             guard.undo()
             raise
@@ -66,7 +66,7 @@ class Trainer:
         return Record(epoch, *self.meter.score(), val_loss, val_accuracy, time.perf_counter() - started)
 
     def _steps(self, guard: Guard, title: str, progress: bool) -> None:
-        engine.in_fit_step.set(True)
+        engine.in_fit_step.set(True)  # until the job ends
         cuts, reported = _cuts(len(self.train), self.batch_size), time.perf_counter()
         with tqdm(self.train.shuffled(cuts), title, len(cuts), leave=False, disable=not progress) as bar:
             for i, (x, y) in enumerate(bar):

@@ -33,8 +33,7 @@ class Guard:
         """Apply the gradients. On a CPU, only if all is well."""
         if not self.on_gpu:
             self.require_finite("loss", loss)
-            grads = (parameter.grad.ravel("K") for parameter in self.optimizer.params)
-            self.require_finite("squared gradient", sum(float(np.einsum("i,i", grad, grad)) for grad in grads))
+            self.require_finite("squared gradient", engine.sum_of_squares([p.grad for p in self.optimizer.params]))
             self._check_buffers()
         engine.step(self.optimizer)
         if not self.on_gpu:

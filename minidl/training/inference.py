@@ -49,7 +49,7 @@ def measure(net: Layer, dataset: Dataset, meter: Meter, batch_size: int, compile
     def collect(cut: slice, y: Array) -> None:
         meter.add(y, move(dataset.y[cut], device_of(y)))
 
-    _in_batches(net, dataset.x, batch_size, compile, collect, thread_safe=meter.built_in)
+    _in_batches(net, dataset.x, batch_size, compile, collect)
     return meter.score()
 
 
@@ -59,20 +59,14 @@ def default_batch_size(net: Layer, x: Array, y: Array = None) -> int:
     return min(max(room // max(values, 1), 1), MOST_SAMPLES)
 
 
-def _in_batches(
-    net: Layer, x: Array, size: int, compile: bool, collect: Callable[[slice, Any], Any], thread_safe: bool = True
-) -> None:
+def _in_batches(net: Layer, x: Array, size: int, compile: bool, collect: Callable[[slice, Any], Any]) -> None:
     device, dtype = placement(net, x)
     cuts = [slice(start, start + size) for start in range(0, max(len(x), 1), require_int("batch_size", size))]
+    model = engine.predictor(net) if compile else net
 
-    model = engine.compile(net) if compile else net
-
-    def work(cut: slice) -> Array:
-        return model(move(x[cut], device).astype(dtype, copy=False))
+    def work() -> None:
+        for cut in cuts:
+            collect(cut, model(move(x[cut], device).astype(dtype, copy=False)))
 
     with engine.switched_off(not compile):
-        # A batch for each core beats sharing out each layer, but only our layers and losses are sure to be thread-safe.
-        if device == "cpu" and thread_safe and engine.runs_on_any_thread(net, x):
-            return engine.on_all_cores(work, cuts, collect, divisible=True)
-        for cut in cuts:
-            collect(cut, work(cut))
+        engine.as_one_job(net, x.shape, work)

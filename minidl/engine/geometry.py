@@ -1,0 +1,100 @@
+"""The shapes that the engine plans by. All can be keys of a cache."""
+
+import math
+from typing import Any, NamedTuple
+
+from ..layers.windows import Axis
+
+
+class Box(NamedTuple):
+    """An index into an ``(N, H, W, C)`` array."""
+
+    samples: slice
+    rows: slice
+    cols: slice
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(run.stop - run.start for run in self)
+
+
+class Grid(NamedTuple):
+    """A window that slides over images of a ``size``."""
+
+    rows: Axis
+    cols: Axis
+    size: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+    @property
+    def axes(self) -> tuple[Axis, Axis]:
+        return self.rows, self.cols
+
+    @property
+    def kernel(self) -> tuple[int, int]:
+        return self.rows.kernel, self.cols.kernel
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.kernel)
+
+    @property
+    def padded(self) -> bool:
+        return any(axis.before or axis.after for axis in self.axes)
+
+    @property
+    def is_tiled(self) -> bool:
+        """Whether each pixel is in exactly one window."""
+        exact = (axis.stride == axis.kernel and size % axis.kernel == 0 for axis, size in zip(self.axes, self.size))
+        return all(exact) and not self.padded
+
+    def pixels(self, rows: int, cols: int) -> int:
+        """In the patch of so many outputs."""
+        return self.rows.reach(rows) * self.cols.reach(cols)
+
+    def patch_shape(self, box: Box) -> tuple[int, int, int]:
+        samples, rows, cols = box.shape
+        return samples, self.rows.reach(rows), self.cols.reach(cols)
+
+    def locate(self, box: Box) -> tuple[Box, Box]:
+        """Where the real pixels of a box's patch are: in the image, and in the patch."""
+        (rows, (top, _)), (cols, (left, _)) = map(Axis.locate, self.axes, self.size, box[1:])
+        samples, height, width = (pixels := Box(box.samples, rows, cols)).shape
+        return pixels, Box(slice(0, samples), slice(top, top + height), slice(left, left + width))
+
+
+_grids: dict[Any, Grid | None] = {}
+
+
+def grid_of(layer: Any, x_shape: tuple[int, ...]) -> Grid | None:
+    """That of a convolution or a pool on images. Checking its options takes longer than a small pass, so this is kept."""
+    options = layer.kernel_size, layer.stride, layer.padding, getattr(layer, "dilation", None)
+    key = repr(options), x_shape[2:]  # as text, since an option may be a list
+    if (grid := _grids.get(key)) is None:
+        try:
+            window = layer.window
+            grid = Grid(*window.axes, x_shape[2:], tuple(window.output_size(x_shape)))  # type: ignore[call-arg]
+        except (ValueError, TypeError):
+            return None
+        if len(_grids) > 1000:
+            _grids.clear()
+        _grids[key] = grid
+    return grid
+
+
+class ConvShape(NamedTuple):
+    samples: int
+    groups: int
+    channels: int  # in one group
+    filters: int  # in one group
+    grid: Grid
+
+
+class Plan(NamedTuple):
+    """How to compute a convolution, and what to do to each box of its output while that is in the cache."""
+
+    shape: ConvShape
+    method: str  # "direct", "winograd" or "fft"
+    tile: tuple[int, ...] = ()  # the pixels that are transformed at a time
+    pool: Grid | None = None  # a MaxPool whose windows cover the output exactly once
+    relu: bool = False

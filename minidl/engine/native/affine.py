@@ -1,0 +1,54 @@
+"""The fully connected layer."""
+
+import itertools
+
+from ...backend import Array
+from .boxes import CACHE, SHARES
+from .direct import TASK
+from .elementwise import copy, floor_for, gate, pieces, sum_at_least
+from .llvm import LANES
+from .matrices import WIDE, multiply, stack, transpose
+from .programs import cut, in_parallel, program, scratch
+
+
+def _blocks(height: int, width: int, depth: int) -> list[tuple[slice, slice]]:
+    """Of a product's rows and columns, each worth a task."""
+    tasks = max(min(max(height, 4) * max(width, LANES) * depth // TASK, SHARES), height * width // CACHE, 1)
+    columns = cut(width, min(tasks, max(width // (2 * WIDE), 1)), WIDE)
+    return list(itertools.product(cut(height, -(-tasks // len(columns)), 4), columns))
+
+
+@program
+def forward(relu: bool, y: Array, x: Array, weight: Array, bias: Array | None) -> None:
+    """It finds ``y.T = weight @ x.T``, so that the weight, which is usually the largest of the three, is not moved."""
+    inputs = scratch("inputs", x.T.shape, shared=True, spaced_from=1 if len(x) > LANES else None)
+    for features in in_parallel(pieces(x.shape[1], 2 * x.size, LANES)):
+        transpose(stack(x[:, features]), out=stack(inputs[features]))
+    for units, samples in in_parallel(_blocks(len(weight), len(x), x.shape[1])):
+        block = y[samples, units]
+        sums = scratch("sums", block.T.shape)
+        multiply(stack(weight[units]), stack(inputs[:, samples]), out=stack(sums))
+        transpose(stack(sums), out=stack(block))
+        sum_at_least(block, 0.0 if bias is None else bias[units], floor_for(relu), out=block)
+
+
+@program
+def backward(
+    _: None, dx: Array | None, dweight: Array, dbias: Array | None, dy: Array, y: Array | None, x: Array, weight: Array
+) -> None:
+    """``y`` is given if a ReLU made it."""
+    gated = dy if y is None else scratch("gated", dy.shape, shared=True, spaced_from=1)
+    for units in in_parallel(pieces(len(weight), dy.size, WIDE)):
+        if y is not None:
+            gate(dy[:, units], y[:, units], out=gated[:, units])
+        if dbias is not None:
+            copy(gated[:, units], out=dbias[units], add=True)
+    products = [(gated.T, x, dweight)] + ([] if dx is None else [(gated, weight, dx)])
+    tasks = [(a[rows], b[:, cols], c[rows, cols], c is dweight) for a, b, c in products for rows, cols in _blocks(*c.shape, len(b))]
+    for a, b, out, add in in_parallel(tasks):
+        if len(a) > 24:  # then it pays to copy b's rows close together
+            near = scratch("near", b.shape, spaced_from=1) if b.size <= 2 * CACHE else b
+            if near is not b:
+                copy(b, out=near)
+            b = near
+        multiply(stack(a), stack(b), out=stack(out), add=add)

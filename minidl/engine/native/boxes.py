@@ -1,0 +1,109 @@
+"""Cut an image's outputs into boxes that fit the cache, and move their patches in and out.
+
+A *box* is some samples, rows and columns of the output. Its *patch* is the padded pixels that it depends on.
+"""
+
+import collections
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from ...backend import Array
+from ...layers.windows import Axis
+from ..geometry import Box, Grid
+from .elementwise import copy, flat_pieces
+from .programs import cut, in_parallel, scratch, strided
+
+CACHE = 48 * 1024  # the numbers that a box should work on: three eighths of a small second-level cache
+SHARES = 8  # a sum over boxes is taken in so many shares, whatever the number of threads, so that its bits never vary
+
+
+def boxes(
+    samples: int, grid: Grid, numbers: Callable[[int, int], int], unit: Sequence[int] = (1, 1), least: int = 1
+) -> list[Box]:
+    """``numbers(rows, cols)`` is what one sample of a box needs. A box starts at multiples of ``unit``.
+
+    There are at ``least`` so many, if the outputs can be cut that small.
+    """
+    counts, units = [1, 1], [math.ceil(outputs / step) for outputs, step in zip(grid.outputs, unit)]
+
+    def size(axis: int) -> int:
+        return math.ceil(units[axis] / counts[axis]) * unit[axis]
+
+    while counts != units and (numbers(size(0), size(1)) > CACHE or samples * math.prod(counts) < least):
+        long_rows = size(1) > 16 * size(0) and counts[1] < units[1]
+        axis = 1 if long_rows or counts[0] == units[0] else 0
+        counts[axis] = min(2 * counts[axis], units[axis])
+    together = max(CACHE // numbers(size(0), size(1)), 1) if counts == [1, 1] else 1
+    groups = max(math.ceil(samples / together), least)
+    groups += -groups % SHARES if groups > SHARES else groups % 2 * (groups > 1)  # so that threads get equal shares
+    return list(itertools.starmap(Box, itertools.product(cut(samples, groups), *map(cut, grid.outputs, counts, unit))))
+
+
+def read_patch(x: Array, grid: Grid, box: Box, *, fill: float = 0.0, width: int | None = None) -> Array:
+    """A view of ``x`` if that will do, or else a copy. ``width`` leaves room for more channels."""
+    pixels, inside = grid.locate(box)
+    real, shape = x[pixels], (*grid.patch_shape(box), width or x.shape[3])
+    if real.shape == shape:
+        return real
+    patch = scratch("patch", shape)
+    if real.shape[:3] != shape[:3]:
+        copy(fill, out=patch)
+    if real.size:
+        copy(real, out=patch[inside][..., : x.shape[3]])
+    return patch
+
+
+def windows(patch: Array, grid: Grid) -> Array:
+    """A view, ``(N, OH, OW, kh, kw, C)``."""
+    (samples, height, width, channels), (sample, down, across, channel) = patch.shape, patch.strides
+    rows, cols = grid.axes
+    steps = down * rows.stride, across * cols.stride, down * rows.dilation, across * cols.dilation
+    shape = samples, rows.fit(height), cols.fit(width), rows.kernel, cols.kernel, channels
+    return strided(patch, shape, (sample, *steps, channel))
+
+
+def apart(all_boxes: list[Box], grid: Grid, dx: Array | None, clear: bool = True) -> Iterator[tuple[int, Box]]:
+    """Loop over boxes that will ``add_patch`` to ``dx``, so that no two whose patches overlap ever run at once.
+
+    Each comes with the number of its share, and no two boxes of one share run at once either.
+    """
+    if dx is not None and clear:
+        clear_for(all_boxes, grid, dx)
+    by_samples = [list(group) for _, group in itertools.groupby(all_boxes, lambda box: box.samples.start)]
+    if dx is None:
+        rounds = [[[box] for box in all_boxes]]
+    elif len(by_samples) >= SHARES:
+        rounds = [by_samples]
+    else:  # in rounds, as the squares of one colour on a chessboard
+        colours = [_colours(grid.axes[i], [box[1 + i] for box in all_boxes]) for i in range(2)]
+        by_colour = collections.defaultdict(list)
+        for box in all_boxes:
+            by_colour[colours[0][box.rows.start], colours[1][box.cols.start]].append([box])
+        rounds = list(by_colour.values())
+    for groups in rounds:
+        for share, some in in_parallel(enumerate(cut(len(groups), SHARES))):
+            for box in itertools.chain(*groups[some]):
+                yield share, box
+
+
+def _colours(axis: Axis, runs: list[slice]) -> dict[int, int]:
+    starts, shortest = sorted({run.start for run in runs}), min(run.stop - run.start for run in runs)
+    count = 1 + math.ceil(max(axis.span - axis.stride, 0) / (shortest * axis.stride))
+    return {start: i % count for i, start in enumerate(starts)}
+
+
+def clear_for(all_boxes: list[Box], grid: Grid, dx: Array) -> None:
+    if not all(_owns_its_samples(grid, box) for box in all_boxes):
+        for (piece,) in in_parallel(flat_pieces(dx)):
+            copy(0.0, out=piece)
+
+
+def _owns_its_samples(grid: Grid, box: Box) -> bool:
+    return box.shape[1:] == grid.outputs and grid.locate(box)[0].shape[1:] == grid.size
+
+
+def add_patch(dpatch: Array, grid: Grid, box: Box, dx: Array) -> None:
+    pixels, inside = grid.locate(box)
+    if dx[pixels].size:
+        copy(dpatch[inside][..., : dx.shape[3]], out=dx[pixels], add=not _owns_its_samples(grid, box))

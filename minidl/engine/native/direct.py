@@ -1,0 +1,123 @@
+"""Direct convolution: im2col's three matrix products, on views of the windows instead of a copy."""
+
+import itertools
+import math
+
+from ...backend import Array
+from ...layers.tensors import Shape
+from ..geometry import Box, Plan
+from .boxes import CACHE, SHARES, add_patch, apart, boxes, read_patch, windows
+from .elementwise import copy, pieces
+from .endings import Gradient, Output, box_unit
+from .llvm import LANES
+from .matrices import WIDE, multiply, stack, transpose
+from .programs import cut, in_parallel, scratch, spaced
+
+TASK = 1 << 18  # the fewest multiplications that are worth a task
+
+
+def prepared_shape(plan: Plan) -> Shape:
+    _, groups, channels, filters, grid = plan.shape
+    return *grid.kernel, channels, spaced(groups * filters)
+
+
+def prepare(plan: Plan, kernels: Array, weight: Array) -> None:
+    """From ``(F, C, kh, kw)`` to ``(kh, kw, C, F)``, since a vector holds neighbouring filters."""
+    for channels in in_parallel(pieces(weight.shape[1], weight.size, LANES)):
+        out = kernels[:, :, channels, : len(weight)].transpose(2, 0, 1, 3)
+        transpose(stack(weight[:, channels], 1, 3), out=stack(out, 3))
+
+
+def _tasks_worth_having(plan: Plan) -> int:
+    samples, groups, channels, filters, grid = plan.shape
+    return min(max(samples * math.prod(grid.outputs) * grid.taps * groups * channels * filters // TASK, 1), SHARES)
+
+
+def _filter_runs(plan: Plan) -> list[slice]:
+    """Many weights for few outputs are shared out by filters, so that each is read once."""
+    _, groups, channels, filters, grid = plan.shape
+    heavy = groups == 1 and grid.taps * channels * filters > CACHE // 2
+    return cut(groups * filters, min(filters // (2 * WIDE), SHARES) if heavy and filters > 4 * WIDE else SHARES if heavy else 1, WIDE)
+
+
+def _boxes(plan: Plan, filters: int, least: int) -> list[Box]:
+    samples, groups, channels, _, grid = plan.shape
+    # A patch of many channels need not fit the cache at once, since each of its numbers is used many times.
+    inputs = min(groups * channels, 64)
+    return boxes(samples, grid, lambda h, w: grid.pixels(h, w) * inputs + h * w * filters, box_unit(plan), least)
+
+
+def _by_group(array: Array, groups: int) -> Array:
+    """``(..., groups * n)`` as ``(groups, ..., n)``."""
+    return array.reshape(*array.shape[:-1], groups, -1).transpose(-2, *range(array.ndim - 1), -1)
+
+
+def forward(plan: Plan, output: Output, x: Array, kernels: Array) -> None:
+    groups, grid, runs = plan.shape.groups, plan.shape.grid, _filter_runs(plan)
+    all_boxes = _boxes(plan, runs[0].stop, _tasks_worth_having(plan) // len(runs))
+    for filters, box in in_parallel(itertools.product(runs, all_boxes)):
+        cols = _by_group(windows(read_patch(x, grid, box), grid), groups)  # (G, N, OH, OW, kh, kw, C)
+        maps = output.room(box, (*box.shape, filters.stop - filters.start), filters)
+        weights = _by_group(kernels[..., filters], groups)
+        multiply(stack(cols, 3, 3), stack(weights, 3), out=stack(_by_group(maps, groups), 3))
+        output.finish(maps, box, filters)
+
+
+def backward(
+    plan: Plan, gradient: Gradient, dx: Array | None, dweight: Array, x: Array, weight: Array, kernels: Array
+) -> None:
+    _weight_gradient(plan, gradient, dweight, x)
+    if dx is not None:
+        _input_gradient(plan, gradient, dx, weight)
+
+
+def _weight_gradient(plan: Plan, gradient: Gradient, dweight: Array, x: Array) -> None:
+    (_, groups, channels, _, grid), runs = plan.shape, _filter_runs(plan)
+    all_boxes = _boxes(plan, runs[0].stop, _tasks_worth_having(plan) // len(runs))
+    shares = cut(len(all_boxes), SHARES // len(runs))
+    sums = scratch("dweight", (len(shares), *grid.kernel, channels, len(dweight)), shared=True, spaced_from=4)
+    for filters, (share, some) in in_parallel(itertools.product(runs, enumerate(shares))):
+        for i, box in enumerate(all_boxes[some]):
+            cols = _by_group(windows(read_patch(x, grid, box), grid), groups).transpose(0, 4, 5, 6, 1, 2, 3)
+            dmaps = gradient.read(box, (*box.shape, filters.stop - filters.start), share, filters)
+            total = _by_group(sums[share, ..., filters], groups)
+            multiply(stack(cols, 3, 3), stack(_by_group(dmaps, groups), 3), out=stack(total, 3), add=i > 0)
+    add_to_gradient(sums, dweight)
+
+
+def add_to_gradient(sums: Array, dweight: Array) -> None:
+    """``sums`` is ``(shares, kh, kw, C, F)``."""
+    for channels in in_parallel(pieces(dweight.shape[1], sums.size, LANES)):
+        total = sums[0, :, :, channels]
+        if len(sums) > 1:
+            copy(sums[1:, :, :, channels], out=total, add=True)
+        transpose(stack(total.transpose(2, 0, 1, 3), 3), out=stack(dweight[:, channels], 1, 3), add=True)
+
+
+def _input_gradient(plan: Plan, gradient: Gradient, dx: Array, weight: Array) -> None:
+    """col2im needs no copy either: the product is added straight onto the windows."""
+    _, groups, channels, filters, grid = plan.shape
+    kernels = scratch("kernels", (len(weight), *grid.kernel, channels), shared=True, spaced_from=1)
+    for some in in_parallel(pieces(len(weight), weight.size)):
+        transpose(stack(weight[some], 1, 2), out=stack(kernels[some], 2))
+    kernels = kernels.reshape(groups, filters, *kernels.shape[1:]).transpose(0, 2, 3, 1, 4)  # (G, kh, kw, F, C)
+    whole_rows = groups == grid.cols.dilation == 1  # then a row of taps lies side by side, with all its channels
+
+    for _, box in apart(_boxes(plan, min(len(weight), 64), _tasks_worth_having(plan) // 2), grid, dx):
+        dpatch = scratch("patch", (*grid.patch_shape(box), groups * channels))
+        copy(0.0, out=dpatch)
+        dcols = _by_group(windows(dpatch, grid), groups).transpose(0, 4, 5, 1, 2, 3, 6)  # (G, kh, kw, N, OH, OW, C)
+        dmaps = _by_group(gradient.read(box, (*box.shape, len(weight))), groups)[:, None, None]
+        if whole_rows:
+            weights, out = stack(kernels.swapaxes(2, 3), 1, 2), stack(dcols.transpose(0, 1, 3, 4, 5, 2, 6), 3, 2)
+        else:
+            weights, out = stack(kernels), stack(dcols, 3)
+        repeats = (groups, grid.rows.kernel, 1 if whole_rows else grid.cols.kernel)
+        multiply(stack(repeated(dmaps, repeats), 3), weights, out=out, add=True)
+        add_patch(dpatch, grid, box, dx)
+
+
+def repeated(array: Array, leading: Shape) -> Array:
+    import numpy as np
+
+    return np.broadcast_to(array, (*leading, *array.shape[len(leading) :]))

@@ -1,0 +1,70 @@
+"""The Fourier transform of tiles, as real numbers that multiply one by one.
+
+With ``ω = exp(2πi/3)``, a complex ``z`` is kept as its three *shadows* ``Re(z)``, ``Re(ωz)`` and ``Re(ω²z)``. Then
+``Re(abc)`` is 4/3 of the sum of the shadows' products, so mixing the channels takes three real products and not four.
+"""
+
+import math
+
+import numpy as np
+
+from ...backend import Array
+from ..geometry import Plan
+from . import fft
+from .elementwise import copy
+from .llvm import Vector
+from .programs import scratch
+from .sweeps import Block, sweep
+
+
+@sweep
+def _to_shadows(z: Array, scale: Vector, sine: Vector) -> list[Vector]:
+    real, imaginary = z[0, 0] * scale, z[1, 0] * sine
+    return [real, real * -0.5 - imaginary, real * -0.5 + imaginary]
+
+
+@sweep
+def _from_shadows(shadows: Array, scale: Vector, sine: Vector) -> list[Vector]:
+    first, second, third = shadows[:, 0]
+    return [(first + (second + third) * -0.5) * scale, (third - second) * sine]
+
+
+class Fourier:
+    """``tiles`` are ``(..., height, width, C)``, and ``spectra`` are ``(points, ..., C)``."""
+
+    def __init__(self, plan: Plan):
+        self.size, axes = plan.tile, plan.shape.grid.axes
+        self.points = 3 * math.prod(self.size) // 2
+        self.spacing = {"input": [1, 1], "kernel": [a.dilation for a in axes], "output": [a.stride for a in axes]}
+
+    def forward(self, role: str, tiles: Array, spectra: Array) -> None:
+        work, rows, cols = self._work(role, tiles)
+        if tiles.shape != work.shape:
+            copy(0.0, out=work)
+            copy(tiles, out=work[..., rows, cols, :])
+        fft.forward(tiles if tiles.shape == work.shape else work, work, rows)
+        z, shadows = self._paired(work, spectra)
+        _to_shadows(z, *self._factors(role), out=shadows)
+
+    def back(self, role: str, spectra: Array, tiles: Array, add: bool = False) -> None:
+        work, rows, cols = self._work(role, tiles)
+        z, shadows = self._paired(work, spectra)
+        _from_shadows(shadows, *self._factors(role), out=z)
+        fft.back(work, rows)
+        copy(work[..., rows, cols, :], out=tiles, add=add)
+
+    def _work(self, role: str, tiles: Array) -> tuple[Array, slice, slice]:
+        """Room for whole tiles, and where those of this role lie in it. Dilation and stride are only that."""
+        work = scratch("work", (*tiles.shape[:-3], *self.size, tiles.shape[-1]), spaced_from=tiles.ndim - 2)
+        rows, cols = (slice(0, count * step, step) for count, step in zip(tiles.shape[-3:-1], self.spacing[role]))
+        return work, rows, cols
+
+    def _paired(self, work: Array, spectra: Array) -> tuple[Block, Block]:
+        """Both with the axes ``(part, 1, H, W/2, ..., C)``."""
+        z = np.moveaxis(fft._as_complex(work), (-3, -2), (1, 2))
+        return Block(z[:, None]), Block(spectra.reshape(3, 1, *z.shape[1:]))
+
+    def _factors(self, role: str) -> tuple[float, float]:
+        """The input is conjugated, which makes it a correlation. The kernel takes on all constant factors."""
+        scale = 4 / self.points if role == "kernel" else 1.0
+        return scale, scale * math.sqrt(0.75) * (-1 if role == "input" else 1)

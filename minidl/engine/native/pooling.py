@@ -1,0 +1,116 @@
+"""Max and average pooling, on ``(N, H, W, C)`` arrays."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...backend import Array
+from ..geometry import Box, Grid
+from .boxes import add_patch, apart, boxes, read_patch, windows
+from .elementwise import copy, pieces
+from .llvm import Vector, vector, where
+from .programs import constant, in_parallel, program, scratch
+from .sweeps import Block, sweep
+
+
+@sweep
+def _maximum(window: Array, *first_real: Vector, wins: bool) -> Any:
+    """The greatest pixel; and the tap of the first one that great, or of the first NaN, but never one in the padding."""
+    best, winner = vector(-math.inf), vector(sum(first_real))
+    for tap, pixel in enumerate(window.flat):
+        rival = where(best, "==", best, pixel, -math.inf)  # nothing beats a NaN
+        if tap or first_real:
+            winner = where(best, ">=", rival, winner, where(best, "==", best, tap, winner))
+        best = where(best, ">=", pixel, best, where(best, "==", best, pixel, best)) if tap else pixel
+    return (best, winner) if wins else best
+
+
+@sweep
+def _to_winner(dy: Vector, winner: Vector, *, taps: int) -> list[Vector]:
+    return [dy * where(winner, "==", tap, 1, 0) for tap in range(taps)]
+
+
+@sweep
+def _mean(window: Array) -> Vector:
+    return window.sum() / window.size
+
+
+@sweep
+def _to_all(dy: Vector, *, taps: int) -> list[Vector]:
+    return [dy / taps] * taps
+
+
+@sweep
+def _share(x: Vector, count: Vector) -> Vector:
+    return x / count
+
+
+def _taps_first(patch: Array, grid: Grid) -> Block:
+    return Block(windows(patch, grid).transpose(3, 4, 0, 1, 2, 5))
+
+
+def take_maxima(patch: Array, grid: Grid, y: Array, winners: Array | None, *first_real: Array) -> None:
+    outputs = [y] if winners is None else [y, winners]
+    _maximum(_taps_first(patch, grid), *first_real, out=outputs, wins=winners is not None)
+
+
+def give_to_winners(dy: Array, winners: Array, grid: Grid, dpatch: Array, add: bool = False) -> None:
+    _to_winner(dy, winners, out=_taps_first(dpatch, grid), add=add, taps=grid.taps)
+
+
+def _boxes(grid: Grid, x: Array) -> list[Box]:
+    return boxes(len(x), grid, lambda rows, cols: grid.pixels(rows, cols) * x.shape[3])
+
+
+@program
+def forward(options: tuple[Grid, bool], y: Array, winners: Array | None, x: Array) -> None:
+    grid, maximum = options
+    first_down, first_across = (
+        constant(np.maximum(axis.before - axis.stride * np.arange(outputs), 0) * step)
+        for axis, outputs, step in zip(grid.axes, grid.outputs, (grid.cols.kernel, 1))
+    )
+    for box in in_parallel(_boxes(grid, x)):
+        patch = read_patch(x, grid, box, fill=-math.inf if maximum else 0.0)
+        if not maximum:
+            _mean(_taps_first(patch, grid), out=y[box])
+        else:
+            first_real = (first_down[box.rows, None, None], first_across[box.cols, None]) if grid.padded else ()
+            take_maxima(patch, grid, y[box], None if winners is None else winners[box], *first_real)
+
+
+@program
+def backward(grid: Grid, dx: Array, dy: Array, winners: Array | None) -> None:
+    def spread(box: Box, dpatch: Array, add: bool) -> None:
+        if winners is None:
+            _to_all(dy[box], out=_taps_first(dpatch, grid), add=add, taps=grid.taps)
+        else:
+            give_to_winners(dy[box], winners[box], grid, dpatch, add)
+
+    if grid.is_tiled:
+        for box in in_parallel(_boxes(grid, dx)):
+            spread(box, read_patch(dx, grid, box), add=False)
+        return
+    for _, box in apart(_boxes(grid, dx), grid, dx):
+        dpatch = scratch("patch", (*grid.patch_shape(box), dx.shape[3]))
+        copy(0.0, out=dpatch)
+        spread(box, dpatch, add=True)
+        add_patch(dpatch, grid, box, dx)
+
+
+@program
+def global_forward(_: None, y: Array, x: Array) -> None:
+    """Rows are added up first, since two short sums lose less to rounding than one long one."""
+    for samples in in_parallel(pieces(len(x), x.size)):
+        for sample in range(samples.start, samples.stop):
+            columns = scratch("columns", x.shape[2:])
+            copy(0.0, out=columns)
+            copy(x[sample], out=columns, add=True)
+            copy(0.0, out=y[sample])
+            _share(columns, float(x.shape[1] * x.shape[2]), out=y[sample], add=True)
+
+
+@program
+def global_backward(_: None, dx: Array, dy: Array) -> None:
+    for samples in in_parallel(pieces(len(dx), dx.size)):
+        _share(dy[samples, None, None], float(dx.shape[1] * dx.shape[2]), out=dx[samples])

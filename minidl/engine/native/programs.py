@@ -1,0 +1,184 @@
+"""Record once which kernels a function calls, and on what parts of its arrays. From then on, replay that without Python.
+
+While it is recorded, a function has blank arrays of the real ones' shapes, and its kernels do not run. It finds their
+parts by NumPy's slicing, which stays in bounds. Kernels check nothing, so all their safety comes from here.
+"""
+
+import bisect
+import contextvars
+import functools
+import itertools
+import math
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from ...backend import Array
+from ...layers.tensors import Shape
+from .. import memory
+from . import team
+from .llvm import LANES, MOST_WORDS
+from .team import PRIVATE, SLOT_SHIFT
+
+Item = TypeVar("Item")
+
+SHARED, FIRST_ARGUMENT = PRIVATE + 1, PRIVATE + 2  # slots
+LINE = 16  # the numbers in a cache line
+MOST_TASKS = 256  # between two looks for a Ctrl-C
+FLOAT32 = np.dtype(np.float32)
+
+
+def program(function: Callable[..., None]) -> Callable[..., None]:
+    """Its first argument is any hashable options. The others are contiguous float32 arrays, or ``None``."""
+
+    @functools.lru_cache(128)
+    def recorded(options: Any, *shapes: Shape | None) -> Recording:
+        return contextvars.copy_context().run(Recording, function, options, shapes)
+
+    @functools.wraps(function)
+    def replay(options: Any, *arrays: Array) -> None:
+        for array in arrays:
+            if array is not None and not (array.dtype == FLOAT32 and array.flags.c_contiguous):
+                raise TypeError(f"{function.__name__} needs contiguous float32 arrays")
+        recorded(options, *[None if array is None else array.shape for array in arrays]).play(arrays)
+
+    return replay
+
+
+class Recording:
+    """A list of *stages*, one after another. The tasks of one stage may run at the same time."""
+
+    def __init__(self, function: Callable[..., None], options: Any, shapes: Sequence[Shape | None]):
+        self.words: list[int] = []
+        self.stages: list[list[int]] = []  # where each task starts among the words
+        self.in_task = False
+        self.constants: dict[int, Array] = {}
+        self.blanks: list[tuple[int, int, Array]] = []  # each one's address, and its own slot, in order of address
+        self.scratch: dict[tuple[int, str], dict[int, Array]] = {}  # by slot and name, and then by size
+        _recording.set(self)
+        slots = enumerate(shapes, FIRST_ARGUMENT)
+        function(options, *[None if shape is None else self.blank(shape, slot) for slot, shape in slots])
+        self._finish(len(shapes))
+
+    def blank(self, shape: Shape, slot: Any) -> Array:
+        array = np.empty(shape, np.float32)
+        bisect.insort(self.blanks, (array.ctypes.data, slot, array), key=lambda blank: blank[0])
+        return array
+
+    def address(self, view: Array) -> Any:
+        """The slot of the blank array that holds ``view``, and how far in it starts."""
+        start = view.ctypes.data
+        index = bisect.bisect(self.blanks, start, key=lambda blank: blank[0]) - 1
+        if index >= 0 and start < self.blanks[index][0] + self.blanks[index][2].nbytes:
+            return self.blanks[index][1], start - self.blanks[index][0]
+        if view.flags.writeable:  # such as the copy that a reshape can make
+            raise RuntimeError("a kernel was given an array that is neither an argument, scratch nor a constant")
+        self.constants[id(view)] = view
+        return start
+
+    def _finish(self, arguments: int) -> None:
+        """Lay the scratch arrays end to end, and let go of the blanks."""
+        self.sizes, places = {PRIVATE: 0, SHARED: 0}, {}
+        for (slot, name), blanks in self.scratch.items():
+            places[slot, name] = (slot << SLOT_SHIFT) + 4 * self.sizes[slot]
+            self.sizes[slot] += spaced(max(blanks))
+        places |= {slot: slot << SLOT_SHIFT for slot in range(FIRST_ARGUMENT, FIRST_ARGUMENT + arguments)}  # type: ignore[misc]
+        words = np.array([places[w[0]] + w[1] if type(w) is tuple else w for w in self.words], np.int64)  # type: ignore
+        stages = [stage[i : i + MOST_TASKS] for stage in self.stages for i in range(0, len(stage), MOST_TASKS)]
+        tables = [words.ctypes.data + 8 * np.array(stage, np.int64) for stage in stages]
+        self.runs = [(table.ctypes.data + table.nbytes, len(table)) for table in tables]
+        self.kept = words, tables
+        self.pack = struct.Struct(f"{FIRST_ARGUMENT + 1 + arguments}q").pack
+        del self.words, self.stages, self.blanks, self.scratch
+
+    def play(self, arrays: Sequence[Array]) -> None:
+        threads, shared, private = team.current, self.sizes[SHARED], self.sizes[PRIVATE]
+        scratch = memory.empty((shared + threads.size * private,)) if shared or private else None
+        start = 0 if scratch is None else scratch.ctypes.data
+        addresses = [0, start + 4 * shared, start, *[0 if array is None else array.ctypes.data for array in arrays]]
+        bases = [address - (slot << SLOT_SHIFT) for slot, address in enumerate(addresses)]
+        threads.run(self.runs, self.pack(4 * private, *bases))
+
+
+_recording: contextvars.ContextVar[Recording] = contextvars.ContextVar("recording")
+
+
+def in_parallel(items: Iterable[Item]) -> Iterator[Item]:
+    """A loop over this is a stage, with a task for each item. Inside a task it is an ordinary loop."""
+    recording = _recording.get()
+    if recording.in_task:
+        yield from items
+        return
+    recording.stages.append([])
+    recording.in_task = True
+    for item in items:
+        recording.stages[-1].append(len(recording.words))
+        yield item
+        recording.words.append(0)
+    recording.in_task = False
+
+
+def record(kernel: Any, *arguments: Any) -> None:
+    """A call of a kernel, with whole numbers and the addresses of arrays."""
+    recording = _recording.get()
+    assert len(arguments) <= MOST_WORDS
+    for _ in in_parallel([kernel]):
+        words = [recording.address(each) if isinstance(each, np.ndarray) else int(each) for each in arguments]
+        recording.words += [kernel.address, len(words), *words]
+
+
+def scratch(name: str, shape: Shape, *, shared: bool = False, spaced_from: int | None = None) -> Array:
+    """An array of the thread's own, unless it is ``shared``. All arrays of one name start at one address.
+
+    With ``spaced_from``, each block of the axes from that one on takes an odd number of cache lines.
+    """
+    recording, slot = _recording.get(), SHARED if shared else PRIVATE
+    split = len(shape) if spaced_from is None else spaced_from
+    blocks, size = math.prod(shape[:split]), math.prod(shape[split:])
+    step = size if spaced_from is None else spaced(size)
+    blanks = recording.scratch.setdefault((slot, name), {})
+    if blocks * step not in blanks:
+        blanks[blocks * step] = recording.blank((blocks * step,), (slot, name))
+    return blanks[blocks * step].reshape(blocks, step)[:, :size].reshape(shape)
+
+
+def spaced(size: int) -> int:
+    """Rounded up to an odd number of cache lines. Rows that are a power of two apart would evict each other."""
+    return (-(-size // LINE) | 1) * LINE
+
+
+def whole_vectors(size: int) -> int:
+    return -(-size // LANES) * LANES
+
+
+def constant(values: Any, dtype: Any = np.float32) -> Array:
+    array = np.array(values, dtype, order="C")
+    array.flags.writeable = False
+    return array
+
+
+@functools.lru_cache(1024)
+def offsets(shape: Shape, strides: Shape) -> Array:
+    """A table of where each element of such an array is, in numbers from its first."""
+    along = [np.arange(size) * (stride // 4) for size, stride in zip(shape, strides)]
+    return constant(functools.reduce(np.add.outer, along, np.zeros((), int)).ravel(), np.int64)
+
+
+def strided(array: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
+    """``as_strided``, checked to stay within ``array``."""
+    view = np.lib.stride_tricks.as_strided(array, shape, strides)
+    (low, high), (first, last) = byte_bounds(array), byte_bounds(view)
+    if not low <= first <= last <= high:
+        raise RuntimeError("a view reaches outside its array")
+    return view
+
+
+def cut(length: int, pieces: int, unit: int = 1) -> list[slice]:
+    """At most so many near-equal slices of ``range(length)``, which start at multiples of ``unit``."""
+    units = -(-length // unit)
+    pieces = max(min(pieces, units), 1)
+    edges = [min(units * i // pieces * unit, length) for i in range(pieces + 1)]
+    return list(itertools.starmap(slice, itertools.pairwise(edges)))

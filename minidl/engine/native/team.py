@@ -1,0 +1,123 @@
+"""Threads that share out a stage's tasks, in compiled code that never takes the interpreter's lock.
+
+A *task* is a list of calls, ended by a 0. Each is a kernel's address, a count, and that many *words* of arguments. The
+top bits of a word are a *slot*, which says in what array it is an address; a plain number has slot 0.
+"""
+
+import ctypes
+import os
+import queue
+import sys
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..cores import thread_count
+from .llvm import Table, add_shared, call_at, helper, kernel, local_table, read_shared, replace_shared, table_at
+
+SLOT_SHIFT = 52
+PRIVATE = 1  # the slot of scratch memory, of which each thread has its own
+PATIENCE = 4000  # how often an idle helper looks for work before it sleeps. Waking takes as long as a small stage.
+
+# The board, which all threads watch.
+TAKEN, WAITING, UNFINISHED, AWAKE, TASKS, BASES, PAUSE = range(7)
+_pause = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+
+
+@helper
+def _do(task: Table, bases: Table, thread: int) -> None:
+    """``bases[slot]`` is what to add to a word of that slot, and ``bases[-1]`` parts the threads' scratch memory."""
+    arguments, at = local_table(), 0
+    while task[at]:
+        for i in range(task[at + 1]):
+            word = task[at + 2 + i]
+            slot = (word + (1 << SLOT_SHIFT - 1)) >> SLOT_SHIFT
+            arguments[i] = word + bases[slot] + (thread * bases[-1] if slot == PRIVATE else 0)
+        call_at(task[at], arguments)
+        at += 2 + task[at + 1]
+
+
+@helper
+def _take_one(board: Table, thread: int) -> bool:
+    """The stage is read only once a task is ours, since until then it could give way to the next."""
+    waiting = read_shared(board, WAITING)
+    if waiting and replace_shared(board, WAITING, waiting, waiting - 1):
+        _do(table_at(table_at(board[TASKS])[-waiting]), table_at(board[BASES]), thread)
+        add_shared(board, UNFINISHED, -1)
+    return waiting > 0
+
+
+def _lead(board: Table, tasks_end: int, count: int, bases: int) -> None:
+    """The whole stage is this one call, so a Ctrl-C cannot leave the board half written."""
+    bases += 8
+    if count == 1 or not replace_shared(board, TAKEN, 0, 1):  # another of the user's threads has the helpers
+        for i in range(-count, 0):
+            _do(table_at(table_at(tasks_end)[i]), table_at(bases), 0)
+        return
+    board[TASKS], board[BASES], board[UNFINISHED] = tasks_end, bases, count
+    add_shared(board, WAITING, count)
+    while read_shared(board, UNFINISHED):
+        if not _take_one(board, 0):
+            call_at(board[PAUSE])
+    add_shared(board, TAKEN, -1)
+
+
+def _help(board: Table, thread: int) -> None:
+    add_shared(board, AWAKE, 1)
+    idle = 0
+    while idle < PATIENCE:
+        if _take_one(board, thread):
+            idle = 0
+        else:
+            idle += 1
+            call_at(board[PAUSE])
+    add_shared(board, AWAKE, -1)
+
+
+_KERNELS = kernel(_lead, [Table, int, int, int]), kernel(_help, [Table, int])
+_word = ctypes.c_int64
+lead = ctypes.CFUNCTYPE(None, _word, _word, _word, ctypes.c_char_p)(_KERNELS[0].address)
+help_out = ctypes.CFUNCTYPE(None, _word, _word)(_KERNELS[1].address)
+
+
+class Team:
+    """The calling thread and ``size - 1`` helpers, which start when they are first needed."""
+
+    def __init__(self, size: int):
+        self.size, self.unstarted = size, list(range(1, size))
+        self.alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.board = np.zeros(16, np.int64)
+        self.board[PAUSE] = ctypes.cast(_pause, ctypes.c_void_p).value
+        self.address = self.board.ctypes.data
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.board))  # a helper may still look at it while Python exits
+
+    def run(self, stages: Sequence[tuple[int, int]], bases: bytes) -> None:
+        """Each stage is the end of a table of tasks' addresses, and their count."""
+        for tasks_end, count in stages:
+            if count > 1 and self.board[AWAKE] < self.size - 1:
+                self._wake()
+            lead(self.address, tasks_end, count, bases)
+
+    def _wake(self) -> None:
+        unstarted, self.unstarted = self.unstarted, []
+        for thread in unstarted:
+            threading.Thread(target=self._serve, args=[thread], name="minidl", daemon=True).start()
+        for _ in range(self.size - 1 - self.board[AWAKE] - self.alarms.qsize()):
+            self.alarms.put(None)
+
+    def _serve(self, thread: int) -> None:
+        while True:
+            self.alarms.get()
+            help_out(self.address, thread)
+
+
+def _new_team() -> None:
+    global current
+    current = Team(thread_count())
+
+
+current: Team
+_new_team()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_team)  # a child has none of its parent's threads

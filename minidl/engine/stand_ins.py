@@ -1,0 +1,166 @@
+"""The engine's layers. Each stands in for a plain layer during one pass, and uses that layer's tensors.
+
+One may also do the work of the layers that follow it. It returns ``None`` for whatever it does not take, a mistake
+included, and the plain layer then runs or complains.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..backend import Array
+from ..layers.activations import ReLU
+from ..layers.affine import Affine
+from ..layers.mode import is_training
+from ..layers.normalisation import EPSILON, BatchNorm
+from ..layers.pooling import MaxPool
+from ..layers.tensors import checked_dy
+from . import memory
+from .arrays import add_gradients, channels_last, channels_second, transposed, values
+from .geometry import grid_of
+from .switch import native
+
+MOST_POOL_TAPS = 64  # a window's pixels are all held at once
+
+
+class Done(NamedTuple):
+    y: Array
+    backward: Callable[[Array, bool], Array]  # from dy, and whether anyone needs dx
+    layers: int = 1
+
+
+class Purpose(NamedTuple):
+    training: bool = True  # whether a backward pass may follow
+    prepared: dict[Any, Any] | None = None  # weights in the kernels' form, if they cannot change between passes
+
+
+def is_next(following: Sequence[Any], kind: type, after: int = 0) -> bool:
+    return len(following) > after and type(following[after]) is kind
+
+
+def matching_dy(dy: Array, y: Array) -> Array:
+    """Checked, and with the channels last as they are in ``y``."""
+    return channels_last(checked_dy(dy, channels_second(y).shape, y))
+
+
+def takes(layer: Any, x: Array) -> bool:
+    """For a summary: whether the layer's stand-in takes float32 samples like ``x``."""
+    if not hasattr(layer, "window"):
+        return x.ndim > 1
+    grid = grid_of(layer, x.shape)
+    return grid is not None and (hasattr(layer, "weight") or grid.taps <= MOST_POOL_TAPS)
+
+
+def relu(layer: ReLU, x: Array, following: Sequence[Any], purpose: Purpose) -> Done:
+    return add(x, None, relu=True)
+
+
+def add(a: Array, b: Array | None, relu: bool) -> Done:
+    """Its backward pass gives the gradient that both terms share."""
+    a = channels_last(a)
+    y = memory.empty(a.shape)
+    native().elementwise.add(relu, y, a, None if b is None else channels_last(b))
+
+    def backward(dy: Array, need_dx: bool) -> Array:
+        dx = dy = matching_dy(dy, y)
+        if relu:
+            dx = memory.empty(y.shape)
+            native().elementwise.relu_backward(None, dx, dy, y)
+        return channels_second(dx)
+
+    return Done(channels_second(y), backward)
+
+
+def flatten(layer: Any, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:
+    if x.ndim != 4 or x.flags.c_contiguous or layer.shape != (-1,):
+        return None
+    samples, channels, *size = x.shape
+    y = transposed(channels_last(x).reshape(samples, -1, channels)).reshape(samples, -1)
+
+    def backward(dy: Array, need_dx: bool) -> Array:
+        dx = transposed(matching_dy(dy, y).reshape(samples, channels, -1))
+        return channels_second(dx.reshape(samples, *size, channels))
+
+    return Done(y, backward)
+
+
+def affine(layer: Affine, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:
+    tensors = values((layer.weight, (layer.out_features, layer.in_features)), (layer.bias, (layer.out_features,)))
+    if not tensors or x.shape[1:] != (layer.in_features,):
+        return None
+    (weight, bias), x, relu = tensors, channels_last(x), is_next(following, ReLU)
+    y = memory.empty((len(x), len(weight)))
+    native().affine.forward(relu, y, x, weight, bias)
+
+    def backward(dy: Array, need_dx: bool) -> Array:
+        dx, inputs = memory.empty(x.shape) if need_dx else None, (matching_dy(dy, y), y if relu else None, x, weight)
+        pairs = (layer.weight, weight), (layer.bias, bias)
+        add_gradients(lambda *grads: native().affine.backward(None, dx, *grads, *inputs), *pairs)
+        return dx
+
+    return Done(y, backward, 1 + relu)
+
+
+def batch_norm(layer: BatchNorm, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:
+    owned = layer.weight, layer.bias, layer.running_mean, layer.running_var
+    if not (tensors := values(*((tensor, (layer.features,)) for tensor in owned))):
+        return None
+    layer.check_shape(x)
+    (weight, bias, mean, variance), kernels = tensors, native().normalisation
+    x, relu, training = channels_last(x), is_next(following, ReLU), is_training()
+    y, rows = memory.empty(x.shape), x.reshape(-1, layer.features)
+    with np.errstate(all="ignore"):
+        if training:
+            mean, variance = np.array(kernels.statistics(rows), np.float32)
+            layer.track(mean, variance, len(rows))
+        mean, inverse = mean.copy(), 1 / np.sqrt(variance + EPSILON)
+        gain = weight * inverse
+    kernels.forward(relu, y.reshape(rows.shape), rows, mean, gain, bias)
+
+    def backward(dy: Array, need_dx: bool) -> Array:
+        gradient = [array.reshape(rows.shape) for array in (matching_dy(dy, y), y)[: 1 + relu]]
+        with np.errstate(all="ignore"):
+            dbias, moment = kernels.slopes(rows, mean, *gradient)
+            layer.bias.grad += dbias
+            layer.weight.grad += moment * inverse
+            drift = (np.array([dbias, moment * inverse * inverse]) / len(rows)).astype(np.float32) if training else None
+        if not need_dx:
+            return None
+        dx = memory.empty(x.shape)
+        kernels.backward(None, dx.reshape(rows.shape), rows, mean, gain, drift, *gradient)
+        return channels_second(dx)
+
+    return Done(channels_second(y), backward, 1 + relu)
+
+
+def pool(layer: Any, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:
+    grid, maximum = grid_of(layer, x.shape), type(layer) is MaxPool
+    if not grid or grid.taps > MOST_POOL_TAPS:
+        return None
+    x = channels_last(x)
+    x_shape, y = x.shape, memory.empty((len(x), *grid.outputs, x.shape[3]))
+    winners = memory.empty(y.shape) if maximum and purpose.training else None
+    native().pooling.forward((grid, maximum), y, winners, x)
+
+    def backward(dy: Array, need_dx: bool) -> Array:
+        dx = memory.empty(x_shape)
+        native().pooling.backward(grid, dx, matching_dy(dy, y), winners)
+        return channels_second(dx)
+
+    return Done(channels_second(y), backward)
+
+
+def global_pool(layer: Any, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:
+    if x.ndim != 4:
+        return None
+    x = channels_last(x)
+    x_shape, y = x.shape, memory.empty((len(x), x.shape[3]))
+    native().pooling.global_forward(None, y, x)
+
+    def backward(dy: Array, need_dx: bool) -> Array:
+        dx = memory.empty(x_shape)
+        native().pooling.global_backward(None, dx, matching_dy(dy, y))
+        return channels_second(dx)
+
+    return Done(y, backward)
