@@ -46,7 +46,11 @@ def dense():
 
 
 OTHERS = {net.__name__: net for net in (odd, strided, bottlenecks, lenet, dense)}
-STEPS = 20  # in a call of fit
+
+
+def steps_in_a_call(name, samples):
+    """Enough to make it no small job, which would run plain."""
+    return 200 if name in ("lenet", "dense") else max(20, 512 // samples)
 
 
 def build(name, conv="AutoConv"):
@@ -84,7 +88,7 @@ def batch(samples, shape):
 def our_step(name, samples=64, conv="AutoConv", device="cpu", plain=False):
     """Returns the first loss, which is over one whole batch so that shuffling cannot change it."""
     net, shape = build(name, conv)
-    steps = max(STEPS, 512 // samples)
+    steps = steps_in_a_call(name, samples)
     data = dl.Dataset(*batch(steps * samples, shape)).to(device)
     optimizer = dl.Adam(net.to(device).parameters())
     options = {"epochs": 1, "batch_size": samples, "progress": False, "compile": not plain}
@@ -103,7 +107,7 @@ def torch_step(name, samples=64, tuned=True, device="cpu"):
 
     net, shape = build(name)
     order = torch.channels_last if tuned else torch.contiguous_format
-    model, steps = torch_twin(net).to(device, memory_format=order), max(STEPS, 512 // samples)
+    model, steps = torch_twin(net).to(device, memory_format=order), steps_in_a_call(name, samples)
     x, y = (torch.from_numpy(array).to(device) for array in batch(steps * samples, shape))
     batches = list(zip(x.to(memory_format=order).split(samples), y.split(samples)))  # ready made, with no shuffling
     optimizer = torch.optim.Adam(model.parameters(), fused=tuned or None)

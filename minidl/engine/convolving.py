@@ -38,13 +38,12 @@ def convolution(method: str, layer: Any, x: Array, following: Sequence[Any], pur
             return None
     plan = _with_ending(plan, following)
 
-    store = {} if purpose.prepared is None else purpose.prepared
-    if (prepared := store.get(key := (id(layer), plan.method, plan.tile))) is None:
-        prepared = store[key] = memory.empty(kernels.prepared_shape(plan))
-        kernels.prepare(plan, prepared, weight)
+    store, key = {} if purpose.prepared is None else purpose.prepared, (id(layer), plan.method, plan.tile)
+    prepared = store[key] if key in store else memory.empty(kernels.prepared_shape(plan))
     y = memory.empty((len(x), *(plan.pool or plan.shape.grid).outputs, filters))
     winners = memory.empty(y.shape) if plan.pool and purpose.training else None
-    kernels.forward(plan, y, winners, x, prepared, bias)
+    kernels.forward(plan, y, winners, x, None if key in store else weight, prepared, bias)
+    store[key] = prepared
 
     def backward(dy: Array, need_dx: bool) -> Array:
         dy, dx = matching_dy(dy, y), memory.empty(x.shape) if need_dx else None

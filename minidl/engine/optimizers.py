@@ -1,5 +1,9 @@
 """What ``fit`` does to all the parameters at each step, in the engine."""
 
+import functools
+import itertools
+import math
+import operator
 import sys
 from typing import Any
 
@@ -7,31 +11,38 @@ import numpy as np
 
 from ..backend import Array
 from ..optim import SGD, Adam, AdamW, Optimizer
-from .arrays import is_writable
 from .switch import is_off, native
 
 _AS_WRITTEN: dict[type, object] = {kind: (kind.step, kind.update) for kind in (SGD, Adam, AdamW)}
+_NATIVE = f"{__package__}.native"
+_layout = operator.attrgetter("shape", "__class__", "dtype", "flags.c_contiguous", "flags.writeable")
 LEAST_NUMBERS = 1 << 12
-AT_A_TIME = 256  # parameters: a program can have only so many arrays
+AT_A_TIME = 1200  # arrays, since a program has only so many slots
 
 
-def _takes(groups: list[tuple[Array, ...]]) -> bool:
-    """An update alone is never worth waking the compiler for."""
-    if is_off() or f"{__package__}.native" not in sys.modules or sum(g[0].size for g in groups) < LEAST_NUMBERS:
-        return False
-    return all(is_writable(array, group[0].shape) for group in groups for array in group)
+def _takes(arrays: list[Array], each: int) -> bool:
+    """``each`` parameter has so many of the arrays. An update alone is never worth waking the compiler for."""
+    awake = not is_off() and _NATIVE in sys.modules and all(map(np.ndarray.__instancecheck__, arrays))
+    return awake and _can_update(tuple(map(_layout, arrays)), each)
+
+
+@functools.lru_cache(16)
+def _can_update(layouts: tuple[Any, ...], each: int) -> bool:
+    sizes = [math.prod(shape) for shape, *_ in layouts[::each]]
+    usable = [(shape, np.ndarray, np.float32, True, True) for shape, *_ in layouts[::each] for _ in range(each)]
+    return list(layouts) == usable and all(sizes) and sum(sizes) >= LEAST_NUMBERS
 
 
 def step(optimizer: Optimizer) -> None:
     """``optimizer.step()``, with the same bits."""
     kind = type(optimizer)
     ours = _AS_WRITTEN.get(kind) == (kind.step, kind.update) and vars(optimizer).keys().isdisjoint(("step", "update"))
-    if not ours or not _takes(groups := list(optimizer.arrays())):
+    arrays, each = list(itertools.chain(*optimizer.arrays())) if ours else [], 3 if kind is SGD else 4
+    if not ours or not _takes(arrays, each):
         return optimizer.step()
     name, settings = _formula(optimizer, optimizer.next_rate())
-    for start in range(0, len(groups), AT_A_TIME):
-        arrays = [array for group in groups[start : start + AT_A_TIME] for array in group]
-        native().updates.update(name, np.array(settings, np.float32), *arrays)
+    for start in range(0, len(arrays), AT_A_TIME):
+        native().updates.update(name, np.array(settings, np.float32), *arrays[start : start + AT_A_TIME])
 
 
 def _formula(optimizer: Any, lr: float) -> tuple[str, list[float]]:
@@ -43,6 +54,6 @@ def _formula(optimizer: Any, lr: float) -> tuple[str, list[float]]:
 
 
 def sum_of_squares(arrays: list[Array]) -> float:
-    if len(arrays) <= AT_A_TIME and _takes([(array,) for array in arrays]):
+    if len(arrays) <= AT_A_TIME and _takes(arrays, 1):
         return native().elementwise.sum_of_squares(arrays)
     return sum(float(np.einsum("i,i", flat, flat)) for flat in (array.ravel("K") for array in arrays))

@@ -22,6 +22,8 @@ from ..layers.tensors import Shape
 
 Result = TypeVar("Result")
 
+_FLOAT32 = np.dtype(np.float32)
+
 # The least ``effort`` that the engine takes on: in a pass of a compiled net, a bare call of *auto*, and a data set.
 PASS, CALL, JOB = 2e5, 5e6, 3e8
 
@@ -48,7 +50,7 @@ def is_off() -> bool:
 
 def suits(array: Array) -> bool:
     """Whether it is float32 on the CPU, and not empty."""
-    return type(array) is np.ndarray and array.dtype == np.float32 and array.size > 0
+    return type(array) is np.ndarray and array.dtype == _FLOAT32 and array.size > 0
 
 
 @functools.cache
@@ -67,10 +69,10 @@ def is_worth_it(net: Layer, x_shape: Shape, least: float) -> bool:
     return not is_off() and (job or effort(net, x_shape) >= (least if job is None else JOB))
 
 
-def as_one_job(net: Layer, x_shape: Shape, work: Callable[[], Result]) -> Result:
-    """Call ``work``, which passes all of ``x`` through ``net``, a batch at a time."""
+def as_one_job(net: Layer, x_shape: Shape, work: Callable[[], Result], passes: int = 1) -> Result:
+    """Call ``work``, a part of a job that passes all of ``x`` through ``net`` so many times, a batch at a time."""
     context = contextvars.copy_context()
-    context.run(_large_job.set, effort(net, x_shape) >= JOB)
+    context.run(_large_job.set, passes * effort(net, x_shape) >= JOB)
     return context.run(work)
 
 

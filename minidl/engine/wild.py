@@ -5,6 +5,7 @@ that is far larger than the rest, such as a file's mark for "no data".
 """
 
 import contextvars
+import functools
 import math
 from typing import Any
 
@@ -14,7 +15,6 @@ from ..backend import Array, device_of, move, on_gpu, to_numpy
 
 HEADROOM = 2**-13  # the most that the largest value's rounding error may be, as a share of an ordinary value
 LARGE = 2**10  # above this, a peak is measured against the smallest value in the sample, and not its lowest tenth
-_SPOTS = np.arange(1024) * (math.sqrt(5) - 1) / 2 % 1  # evenly spread, and in step with no row or channel
 
 in_fit_step = contextvars.ContextVar("in_fit_step", default=False)
 
@@ -30,12 +30,12 @@ def transform_type(x: Array, peak: float | None = None) -> Any:
     if not peak < math.sqrt(np.finfo(np.float64).max):  # NaN too
         return None
     sizes = _sample_of_sizes(x, peak)
-    ordinary = sizes[0 if peak > LARGE else len(sizes) // 10]
+    ordinary = float(sizes[0 if peak > LARGE else len(sizes) // 10])
     for dtype in x.dtype, np.dtype(np.float64):
         limits = np.finfo(dtype)
         if peak * float(limits.eps) <= HEADROOM * ordinary and peak < math.sqrt(limits.max):
             return dtype
-    tiny_tails = peak <= LARGE and peak * np.finfo(np.float64).eps <= HEADROOM * sizes[len(sizes) * 9 // 10]
+    tiny_tails = peak <= LARGE and peak * np.finfo(np.float64).eps <= HEADROOM * float(sizes[len(sizes) * 9 // 10])
     return np.dtype(np.float64) if tiny_tails else None  # as a smooth bump has, with nothing wild in it
 
 
@@ -54,12 +54,20 @@ def _peak(x: Array) -> float:
     return max(abs(float(x.max())), abs(float(x.min()))) if x.size else 0
 
 
+@functools.lru_cache(64)
+def _spots(size: int) -> Array:
+    """Evenly spread, and in step with no row or channel."""
+    return np.sort(np.arange(1024) * (math.sqrt(5) - 1) / 2 % 1 * size).astype(int)
+
+
 def _sample_of_sizes(x: Array, peak: float) -> Array:
     """In rising order. Zeros and the peak do not count, since either may fill most of an image."""
     if not x.size:
         return [1]
-    flat, spots = x.flags.c_contiguous, (_SPOTS * x.size).astype(int)
-    index = tuple(move(axis, device_of(x)) for axis in ([spots] if flat else np.unravel_index(spots, x.shape)))
-    sizes = np.abs(to_numpy((x.ravel() if flat else x)[index]))
-    sizes = np.sort(sizes[(sizes > 0) & (sizes < peak)]).astype(np.float64)
+    if x.flags.c_contiguous and not on_gpu(x):
+        sizes = np.abs(x.take(_spots(x.size)))
+    else:
+        sizes = np.abs(to_numpy(x[tuple(move(axis, device_of(x)) for axis in np.unravel_index(_spots(x.size), x.shape))]))
+    sizes.sort()
+    sizes = sizes[sizes.searchsorted(0, "right") : sizes.searchsorted(sizes.dtype.type(peak))]
     return sizes if len(sizes) >= 32 else [sizes.min(initial=1)]

@@ -1,5 +1,6 @@
 """One epoch: forward, loss, backward and step for each batch, then validation."""
 
+import functools
 import time
 from collections.abc import Callable
 
@@ -52,8 +53,9 @@ class Trainer:
         self.meter.reset()
         try:
             with engine.switched_off(not self.compile):
-                title = f"epoch {epoch}/{epochs}"
-                engine.as_one_job(self.net, self.train.x.shape, lambda: self._steps(guard, title, progress))
+                steps = functools.partial(self._steps, guard, f"epoch {epoch}/{epochs}", progress)
+                # A step is about three passes. Only the epochs so far count, so that a run can be lengthened exactly.
+                engine.as_one_job(self.net, self.train.x.shape, steps, passes=3 * epoch)
         except BaseException:
             guard.undo()
             raise

@@ -3,12 +3,12 @@
 import itertools
 
 from ...backend import Array
-from .boxes import CACHE, SHARES
+from .boxes import CACHE
 from .direct import TASK
 from .elementwise import copy, floor_for, gate, pieces, sum_at_least
 from .llvm import LANES
 from .matrices import WIDE, multiply, stack, transpose
-from .programs import cut, in_parallel, program, scratch
+from .programs import SHARES, cut, in_parallel, program, scratch
 
 
 def _blocks(height: int, width: int, depth: int) -> list[tuple[slice, slice]]:

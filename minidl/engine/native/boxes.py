@@ -12,10 +12,9 @@ from ...backend import Array
 from ...layers.windows import Axis
 from ..geometry import Box, Grid
 from .elementwise import copy, flat_pieces
-from .programs import cut, in_parallel, scratch, strided
+from .programs import SHARES, cut, in_parallel, scratch, strided
 
 CACHE = 48 * 1024  # the numbers that a box should work on: three eighths of a small second-level cache
-SHARES = 8  # a sum over boxes is taken in so many shares, whatever the number of threads, so that its bits never vary
 
 
 def boxes(

@@ -1,4 +1,4 @@
-"""A convolution's three programs, by whichever method its plan names. Images are ``(N, H, W, C)``."""
+"""A convolution's two programs, by whichever method its plan names. Images are ``(N, H, W, C)``."""
 
 import functools
 from typing import Any
@@ -21,13 +21,12 @@ def prepared_shape(plan: Plan) -> Shape:
 
 
 @program
-def prepare(plan: Plan, prepared: Array, weight: Array) -> None:
-    """Put the weights in the form that the method needs."""
-    _method(plan).prepare(plan, prepared, weight)
-
-
-@program
-def forward(plan: Plan, y: Array, winners: Array | None, x: Array, prepared: Array, bias: Array | None) -> None:
+def forward(
+    plan: Plan, y: Array, winners: Array | None, x: Array, weight: Array | None, prepared: Array, bias: Array | None
+) -> None:
+    """Given the ``weight``, it first fills ``prepared`` with it, in the form that the method needs."""
+    if weight is not None:
+        _method(plan).prepare(plan, prepared, weight)
     _method(plan).forward(plan, Output(plan, y, winners, bias), x, prepared)
 
 

@@ -6,12 +6,12 @@ import math
 from ...backend import Array
 from ...layers.tensors import Shape
 from ..geometry import Box, Plan
-from .boxes import CACHE, SHARES, add_patch, apart, boxes, read_patch, windows
+from .boxes import CACHE, add_patch, apart, boxes, read_patch, windows
 from .elementwise import copy, pieces
 from .endings import Gradient, Output, box_unit
 from .llvm import LANES
 from .matrices import WIDE, multiply, stack, transpose
-from .programs import cut, in_parallel, scratch, spaced
+from .programs import SHARES, cut, in_parallel, scratch, spaced, whole_vectors
 
 TASK = 1 << 18  # the fewest multiplications that are worth a task
 
@@ -47,6 +47,12 @@ def _boxes(plan: Plan, filters: int, least: int) -> list[Box]:
     return boxes(samples, grid, lambda h, w: grid.pixels(h, w) * inputs + h * w * filters, box_unit(plan), least)
 
 
+def _width(plan: Plan, filters: slice) -> int:
+    """Where there is room for them, a product takes in spare lanes, which saves storing parts of vectors."""
+    count = filters.stop - filters.start
+    return whole_vectors(count) if plan.shape.groups == 1 else count
+
+
 def _by_group(array: Array, groups: int) -> Array:
     """``(..., groups * n)`` as ``(groups, ..., n)``."""
     return array.reshape(*array.shape[:-1], groups, -1).transpose(-2, *range(array.ndim - 1), -1)
@@ -57,8 +63,8 @@ def forward(plan: Plan, output: Output, x: Array, kernels: Array) -> None:
     all_boxes = _boxes(plan, runs[0].stop, _tasks_worth_having(plan) // len(runs))
     for filters, box in in_parallel(itertools.product(runs, all_boxes)):
         cols = _by_group(windows(read_patch(x, grid, box), grid), groups)  # (G, N, OH, OW, kh, kw, C)
-        maps = output.room(box, (*box.shape, filters.stop - filters.start), filters)
-        weights = _by_group(kernels[..., filters], groups)
+        maps = output.room(box, (*box.shape, _width(plan, filters)), filters)
+        weights = _by_group(kernels[..., filters.start : filters.start + maps.shape[3]], groups)
         multiply(stack(cols, 3, 3), stack(weights, 3), out=stack(_by_group(maps, groups), 3))
         output.finish(maps, box, filters)
 

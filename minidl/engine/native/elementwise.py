@@ -1,13 +1,12 @@
 """Formulas on one number at a time, which many layers share."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from ...backend import Array
 from .llvm import LANES, Vector, where
-from .programs import cut, in_parallel, program
+from .programs import SHARES, cut, in_parallel, program, scratch
 from .sweeps import sweep
 
 PIECE = 1 << 14  # about the numbers in a task that only passes over memory
@@ -73,29 +72,26 @@ def relu_backward(_: None, dx: Array, dy: Array, y: Array) -> None:
 
 def peak(x: Array) -> float:
     """The greatest absolute value, with infinity for a NaN."""
-    return float(_reduce("peak", [x]).max())
+    _fold("peak", totals := np.empty((SHARES, LANES), np.float32), x)
+    return max(totals.ravel().tolist())
 
 
 def sum_of_squares(arrays: list[Array]) -> float:
-    with np.errstate(over="ignore"):
-        return float(_reduce("squares", arrays).sum())
-
-
-def _reduce(what: str, arrays: list[Array]) -> Array:
-    totals = np.zeros((8, 8 * LANES), np.float32)  # a row for each task, of enough vectors to keep a core busy
-    _fold(what, totals, *arrays)
-    return totals
+    _fold("squares", totals := np.empty((SHARES, LANES), np.float32), *arrays)
+    return sum(totals.ravel().tolist())
 
 
 @program
 def _fold(what: str, totals: Array, *arrays: Array) -> None:
-    width = totals.shape[1]
-    for task in in_parallel(range(len(totals))):
+    for share in in_parallel(range(SHARES)):
+        running = scratch("running", (8, LANES))  # enough vectors that none waits for its last update
+        copy(0.0, out=running)
         for array in arrays:
-            for piece in cut(array.size, len(totals), width)[task : task + 1]:
+            for piece in cut(array.size, SHARES, running.size)[share : share + 1]:
                 values = array.reshape(-1)[piece]
-                whole = len(values) // width * width
-                parts: Any = values[:whole].reshape(-1, width), values[None, whole:]
-                for part in filter(np.size, parts):
-                    total = totals[task, : part.shape[1]]
+                whole = len(values) // running.size * running.size
+                for part in filter(np.size, [values[:whole].reshape(-1, running.size), values[None, whole:]]):
+                    total = running.reshape(-1)[: part.shape[1]]
                     _peak(part, total, out=total) if what == "peak" else _square(part, out=total, add=True)
+        copy(0.0, out=totals[share])
+        _peak(running, totals[share], out=totals[share]) if what == "peak" else copy(running, out=totals[share], add=True)

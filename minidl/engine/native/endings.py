@@ -7,10 +7,9 @@ import math
 
 from ...backend import Array
 from ..geometry import Box, Plan
-from .boxes import SHARES
 from .elementwise import copy, floor_for, gate, sum_at_least
 from .pooling import give_to_winners, take_maxima
-from .programs import scratch
+from .programs import SHARES, scratch
 
 
 def box_unit(plan: Plan, tile_outputs: tuple[int, ...] = (1, 1)) -> list[int]:

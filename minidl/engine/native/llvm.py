@@ -127,7 +127,7 @@ def where(a: Any, comparison: str, b: Any, yes: Any, no: Any) -> Vector:
 
 def shuffle(a: Vector, b: Vector, lanes: Sequence[int]) -> Vector:
     """Those lanes of ``a`` and ``b`` laid end to end."""
-    return Vector(_builder.shuffle_vector(a.code, b.code, ir.Constant(ir.VectorType(_I32, LANES), list(lanes))))
+    return Vector(_builder.shuffle_vector(a.code, b.code, ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes))))
 
 
 def load(address: Value, lanes: Value | None = None) -> Vector:
@@ -139,11 +139,18 @@ def load(address: Value, lanes: Value | None = None) -> Vector:
 
 
 def store(address: Value, value: Any, lanes: Value | None = None) -> None:
-    pointer = _builder.bitcast(address.code, _VECTOR.as_pointer())
+    """Given ``lanes``, below ``LANES``, it writes so many in runs of 4, 2 and 1. Masked stores are slow on AMD's cores."""
+    value = vector(value)
     if lanes is None:
-        _builder.store(vector(value).code, pointer, align=1)
-    else:
-        _call("llvm.masked.store", ir.VoidType(), vector(value).code, pointer, _I32(1), _mask(lanes))
+        _builder.store(value.code, _builder.bitcast(address.code, _VECTOR.as_pointer()), align=1)
+        return
+    for run in (LANES >> level for level in range(1, LANES.bit_length())):
+        count = Value(_builder.and_(lanes.code, _I64(run)), lanes.kind)
+        with _builder.if_then(count > 0):
+            first = shuffle(value, value, range(run)).code
+            _builder.store(first, _builder.bitcast(address.code, first.type.as_pointer()), align=1)
+        rest = shuffle(value, value, range(run, run + LANES))
+        address, value = address + count, Vector(_builder.select(count > 0, rest.code, value.code))
 
 
 def cases(condition: Any) -> Iterator[bool]:

@@ -62,8 +62,8 @@ def _side_by_side(columns: Array) -> bool:
     return len(columns) == 1 or bool(columns[1] == 1 and columns[-1] == len(columns) - 1)
 
 
-def _block(height: int, vectors: int, lanewise: bool) -> Any:
-    """Code for a block of ``out`` whose sums all stay in registers. A block one vector wide may be narrower still."""
+def _block(height: int, vectors: int, ragged: bool, lanewise: bool) -> Any:
+    """Code for a block of ``out`` whose sums all stay in registers. If ``ragged``, its last vector has only some lanes."""
 
     @unrolled
     def find_rows(first: Value, rows: Value, top: Value, last: Value) -> list[Value]:
@@ -76,7 +76,7 @@ def _block(height: int, vectors: int, lanewise: bool) -> Any:
     @unrolled
     def add_products(sums: Any, a_rows: list[Value], a_column: Value, b_row: Value, lanes: Value) -> Any:
         def read(address: Value) -> list[Vector]:
-            return [load(address + j * LANES, lanes if vectors == 1 else None) for j in range(vectors)]
+            return [load(address + j * LANES, lanes if ragged and j == vectors - 1 else None) for j in range(vectors)]
 
         right = read(b_row)
         lefts = (read(row + a_column) if lanewise else [vector(row[a_column])] * vectors for row in a_rows)
@@ -85,11 +85,12 @@ def _block(height: int, vectors: int, lanewise: bool) -> Any:
     @unrolled
     def write(sums: Any, first: Value, rows: Value, top: Value, end: Value, lanes: Value, add: Value) -> None:
         for adding in cases(add > 0):
-            for whole in cases(lanes > LANES - 1) if vectors == 1 else [True]:
+            for whole in cases(lanes > LANES - 1) if ragged else [True]:
                 for i, totals in enumerate(sums):
                     for _ in filter(None, cases(end > top + i)):
-                        row, some = first + rows[top + i], None if whole else lanes
+                        row = first + rows[top + i]
                         for j, total in enumerate(totals):
+                            some = None if whole or j < vectors - 1 else lanes
                             store(row + j * LANES, total + (load(row + j * LANES, some) if adding else 0), some)
 
     def block(a: Stack, b: Stack, out: Stack, top: int, end: int, near: int, far: int, lanes: int, add: int) -> None:
@@ -98,7 +99,7 @@ def _block(height: int, vectors: int, lanewise: bool) -> Any:
             sums = add_products(sums, a_rows, a.columns[k], _at(b.data, b.rows[k]), lanes)
         write(sums, out.data, out.rows, top, end, lanes, add)
 
-    return helper(block, height, vectors, lanewise)
+    return helper(block, height, vectors, ragged, lanewise)
 
 
 @unrolled
@@ -114,7 +115,8 @@ def _from(matrices: Stack, index: int, column: int) -> Stack:
 
 @functools.cache
 def _product_kernel(lanewise: bool) -> Any:
-    six_wide, four_wide, six_narrow = _block(6, 2, lanewise), _block(4, 2, lanewise), _block(6, 1, lanewise)
+    six_wide, four_wide = _block(6, 2, False, lanewise), _block(4, 2, False, lanewise)
+    six_ragged, eight_narrow = _block(6, 2, True, lanewise), _block(8, 1, True, lanewise)
 
     def product(arguments: Any) -> None:
         count, height, depth, width, add, all_a, all_b, all_out = arguments[0]
@@ -123,10 +125,13 @@ def _product_kernel(lanewise: bool) -> Any:
                 far, left = min(near + DEPTH, depth), 0
                 while left < width:
                     a, b, out = _from(all_a, i, left * lanewise), _from(all_b, i, left), _from(all_out, i, left)
-                    wide, top = width - left >= WIDE, 0
+                    top = 0
                     while top < height:
-                        if not wide:
-                            six_narrow(a, b, out, top, height, near, far, width - left, add + near)
+                        if width - left <= LANES:
+                            eight_narrow(a, b, out, top, height, near, far, width - left, add + near)
+                            top += 8
+                        elif width - left < WIDE:
+                            six_ragged(a, b, out, top, height, near, far, width - left - LANES, add + near)
                             top += 6
                         elif height - top <= 4 or height - top == 8:
                             four_wide(a, b, out, top, height, near, far, WIDE, add + near)
@@ -134,7 +139,7 @@ def _product_kernel(lanewise: bool) -> Any:
                         else:
                             six_wide(a, b, out, top, height, near, far, WIDE, add + near)
                             top += 6
-                    left += WIDE if wide else LANES
+                    left += WIDE
 
     return kernel(product, [[(int, int, int, int, int, Stack, Stack, Stack)]], lanewise)
 

@@ -9,6 +9,7 @@ import contextvars
 import functools
 import itertools
 import math
+import operator
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -26,24 +27,26 @@ from .team import PRIVATE, SLOT_SHIFT
 Item = TypeVar("Item")
 
 SHARED, FIRST_ARGUMENT = PRIVATE + 1, PRIVATE + 2  # slots
+SHARES = 8  # a long sum is taken in so many shares, whatever the number of threads, so that its bits never vary
+LEAST_PRIVATE = 1 << 18
 LINE = 16  # the numbers in a cache line
 MOST_TASKS = 256  # between two looks for a Ctrl-C
-FLOAT32 = np.dtype(np.float32)
+_layout = operator.attrgetter("shape", "__class__", "dtype", "flags.c_contiguous")
 
 
 def program(function: Callable[..., None]) -> Callable[..., None]:
     """Its first argument is any hashable options. The others are contiguous float32 arrays, or ``None``."""
 
     @functools.lru_cache(128)
-    def recorded(options: Any, *shapes: Shape | None) -> Recording:
+    def recorded(options: Any, *layouts: Any) -> Recording:
+        if any(layout and layout[1:] != (np.ndarray, np.float32, True) for layout in layouts):
+            raise RuntimeError(f"{function.__name__} needs contiguous float32 arrays")
+        shapes = [layout and layout[0] for layout in layouts]
         return contextvars.copy_context().run(Recording, function, options, shapes)
 
     @functools.wraps(function)
     def replay(options: Any, *arrays: Array) -> None:
-        for array in arrays:
-            if array is not None and not (array.dtype == FLOAT32 and array.flags.c_contiguous):
-                raise TypeError(f"{function.__name__} needs contiguous float32 arrays")
-        recorded(options, *[None if array is None else array.shape for array in arrays]).play(arrays)
+        recorded(options, *[None if array is None else _layout(array) for array in arrays]).play(arrays)
 
     return replay
 
@@ -52,7 +55,7 @@ class Recording:
     """A list of *stages*, one after another. The tasks of one stage may run at the same time."""
 
     def __init__(self, function: Callable[..., None], options: Any, shapes: Sequence[Shape | None]):
-        self.words: list[int] = []
+        self.words: list[Any] = []
         self.stages: list[list[int]] = []  # where each task starts among the words
         self.in_task = False
         self.constants: dict[int, Array] = {}
@@ -81,26 +84,26 @@ class Recording:
 
     def _finish(self, arguments: int) -> None:
         """Lay the scratch arrays end to end, and let go of the blanks."""
-        self.sizes, places = {PRIVATE: 0, SHARED: 0}, {}
+        places: dict[Any, int] = {slot: slot << SLOT_SHIFT for slot in range(FIRST_ARGUMENT + arguments)}
+        sizes = {PRIVATE: 0, SHARED: 0}
         for (slot, name), blanks in self.scratch.items():
-            places[slot, name] = (slot << SLOT_SHIFT) + 4 * self.sizes[slot]
-            self.sizes[slot] += spaced(max(blanks))
-        places |= {slot: slot << SLOT_SHIFT for slot in range(FIRST_ARGUMENT, FIRST_ARGUMENT + arguments)}  # type: ignore[misc]
-        words = np.array([places[w[0]] + w[1] if type(w) is tuple else w for w in self.words], np.int64)  # type: ignore
+            places[slot, name] = places[slot] + 4 * sizes[slot]
+            sizes[slot] += spaced(max(blanks))
+        self.private, self.shared = sizes.values()
+        words = np.array([places[w[0]] + w[1] if type(w) is tuple else w for w in self.words], np.int64)
         stages = [stage[i : i + MOST_TASKS] for stage in self.stages for i in range(0, len(stage), MOST_TASKS)]
         tables = [words.ctypes.data + 8 * np.array(stage, np.int64) for stage in stages]
         self.runs = [(table.ctypes.data + table.nbytes, len(table)) for table in tables]
         self.kept = words, tables
-        self.pack = struct.Struct(f"{FIRST_ARGUMENT + 1 + arguments}q").pack
+        self.pack = struct.Struct(f"{FIRST_ARGUMENT + arguments}q").pack
         del self.words, self.stages, self.blanks, self.scratch
 
     def play(self, arrays: Sequence[Array]) -> None:
-        threads, shared, private = team.current, self.sizes[SHARED], self.sizes[PRIVATE]
-        scratch = memory.empty((shared + threads.size * private,)) if shared or private else None
-        start = 0 if scratch is None else scratch.ctypes.data
-        addresses = [0, start + 4 * shared, start, *[0 if array is None else array.ctypes.data for array in arrays]]
-        bases = [address - (slot << SLOT_SHIFT) for slot, address in enumerate(addresses)]
-        threads.run(self.runs, self.pack(4 * private, *bases))
+        threads = team.current
+        step = max(self.private, LEAST_PRIVATE)  # so that each thread finds its own in its cache from last time
+        private, shared = memory.borrow(threads.size * step, self.shared)
+        threads.run(self.runs, self.pack(4 * step, id(private), id(shared), *map(id, arrays)))
+        memory.give_back(private, shared)
 
 
 _recording: contextvars.ContextVar[Recording] = contextvars.ContextVar("recording")

@@ -18,22 +18,25 @@ from .llvm import Table, add_shared, call_at, helper, kernel, local_table, read_
 
 SLOT_SHIFT = 52
 PRIVATE = 1  # the slot of scratch memory, of which each thread has its own
+DATA = object.__basicsize__  # where NumPy's C interface puts the address of an array's data
 PATIENCE = 4000  # how often an idle helper looks for work before it sleeps. Waking takes as long as a small stage.
 
 # The board, which all threads watch.
-TAKEN, WAITING, UNFINISHED, AWAKE, TASKS, BASES, PAUSE = range(7)
+TAKEN, WAITING, UNFINISHED, AWAKE, TASKS, ARRAYS, PAUSE = range(7)
 _pause = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
 
 
 @helper
-def _do(task: Table, bases: Table, thread: int) -> None:
-    """``bases[slot]`` is what to add to a word of that slot, and ``bases[-1]`` parts the threads' scratch memory."""
+def _do(task: Table, arrays: Table, thread: int) -> None:
+    """``arrays[slot]`` is the ``id`` of that slot's array, and ``arrays[0]`` the bytes of one thread's scratch."""
     arguments, at = local_table(), 0
     while task[at]:
         for i in range(task[at + 1]):
             word = task[at + 2 + i]
             slot = (word + (1 << SLOT_SHIFT - 1)) >> SLOT_SHIFT
-            arguments[i] = word + bases[slot] + (thread * bases[-1] if slot == PRIVATE else 0)
+            if slot:
+                word += table_at(arrays[slot] + DATA)[0] - (slot << SLOT_SHIFT)
+            arguments[i] = word + thread * arrays[0] if slot == PRIVATE else word
         call_at(task[at], arguments)
         at += 2 + task[at + 1]
 
@@ -43,19 +46,18 @@ def _take_one(board: Table, thread: int) -> bool:
     """The stage is read only once a task is ours, since until then it could give way to the next."""
     waiting = read_shared(board, WAITING)
     if waiting and replace_shared(board, WAITING, waiting, waiting - 1):
-        _do(table_at(table_at(board[TASKS])[-waiting]), table_at(board[BASES]), thread)
+        _do(table_at(table_at(board[TASKS])[-waiting]), table_at(board[ARRAYS]), thread)
         add_shared(board, UNFINISHED, -1)
     return waiting > 0
 
 
-def _lead(board: Table, tasks_end: int, count: int, bases: int) -> None:
+def _lead(board: Table, tasks_end: int, count: int, arrays: int) -> None:
     """The whole stage is this one call, so a Ctrl-C cannot leave the board half written."""
-    bases += 8
     if count == 1 or not replace_shared(board, TAKEN, 0, 1):  # another of the user's threads has the helpers
         for i in range(-count, 0):
-            _do(table_at(table_at(tasks_end)[i]), table_at(bases), 0)
+            _do(table_at(table_at(tasks_end)[i]), table_at(arrays), 0)
         return
-    board[TASKS], board[BASES], board[UNFINISHED] = tasks_end, bases, count
+    board[TASKS], board[ARRAYS], board[UNFINISHED] = tasks_end, arrays, count
     add_shared(board, WAITING, count)
     while read_shared(board, UNFINISHED):
         if not _take_one(board, 0):
@@ -92,12 +94,12 @@ class Team:
         self.address = self.board.ctypes.data
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.board))  # a helper may still look at it while Python exits
 
-    def run(self, stages: Sequence[tuple[int, int]], bases: bytes) -> None:
+    def run(self, stages: Sequence[tuple[int, int]], arrays: bytes) -> None:
         """Each stage is the end of a table of tasks' addresses, and their count."""
         for tasks_end, count in stages:
             if count > 1 and self.board[AWAKE] < self.size - 1:
                 self._wake()
-            lead(self.address, tasks_end, count, bases)
+            lead(self.address, tasks_end, count, arrays)
 
     def _wake(self) -> None:
         unstarted, self.unstarted = self.unstarted, []

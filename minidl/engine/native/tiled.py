@@ -12,12 +12,12 @@ from typing import Any
 from ...backend import Array
 from ...layers.tensors import Shape
 from ..geometry import Box, Plan
-from .boxes import CACHE, SHARES, add_patch, apart, boxes, clear_for, read_patch
+from .boxes import CACHE, add_patch, apart, boxes, clear_for, read_patch
 from .elementwise import copy
 from .endings import Gradient, Output, box_unit
 from .fourier import Fourier
 from .matrices import Stack, multiply, stack, transpose
-from .programs import cut, in_parallel, scratch, spaced, strided, whole_vectors
+from .programs import SHARES, cut, in_parallel, scratch, spaced, strided, whole_vectors
 from .winograd import Winograd
 
 TRANSFORMS: dict[str, Any] = {"fft": Fourier, "winograd": Winograd}
@@ -30,6 +30,8 @@ class Tiling:
         self.samples, self.groups, channels, filters, self.grid = plan.shape
         self.channels, self.filters = self.groups * channels, self.groups * filters
         self.widths = whole_vectors(self.channels), whole_vectors(self.filters)
+        # A product's columns may take in the spare lanes, which saves storing parts of vectors.
+        self.columns = self.widths if self.groups == 1 else (self.channels, self.filters)
         self.outputs = tuple(axis.fit(size) for axis, size in zip(self.grid.axes, plan.tile))  # of one tile
         self.points = self.transform.points
         # If the kernels' spectra stay in the cache, one task takes a box all the way. If not, all threads transform
@@ -120,13 +122,13 @@ def prepare(plan: Plan, prepared: Array, weight: Array) -> None:
 
 def forward(plan: Plan, output: Output, x: Array, prepared: Array) -> None:
     tiling = Tiling(plan)
-    kernels = tiling.by_group(tiling.kernels(prepared), tiling.filters)
+    kernels = tiling.by_group(tiling.kernels(prepared), tiling.columns[1])
     for batch in in_parallel([box] for box in tiling.boxes()) if tiling.in_cache else tiling.batches():
         X, Y = (Spectra(tiling, name, batch, width) for name, width in zip("XY", tiling.widths))
         for box in in_parallel(batch):
             _transform_input(tiling, x, box, X)
         for points in in_parallel(tiling.point_runs()):
-            inputs, outputs = tiling.by_group(X.all, tiling.channels), tiling.by_group(Y.all, tiling.filters)
+            inputs, outputs = tiling.by_group(X.all, tiling.channels), tiling.by_group(Y.all, tiling.columns[1])
             multiply(stack(inputs[points]), stack(kernels[points]), out=stack(outputs[points]))
         for box in in_parallel(batch):
             maps = output.room(box, (*tiling.whole(box).shape, tiling.widths[1]))
@@ -149,8 +151,9 @@ def backward(
     started: set[int] = set()
 
     def transposed_kernels(points: slice, shared: bool) -> Stack:
-        out = scratch("transposed", kernels[points].swapaxes(2, 3).shape, shared=shared)
-        transpose(stack(kernels[points]), out=stack(out))
+        count, groups, channels, filters = kernels[points].shape
+        out = scratch("transposed", (count, groups, filters, tiling.columns[0] // groups), shared=shared)
+        transpose(stack(kernels[points]), out=stack(out[..., :channels]))
         return stack(out)
 
     all_transposed = transposed_kernels(slice(None), True) if tiling.in_cache and dx is not None else None
@@ -168,11 +171,13 @@ def backward(
             dmaps = gradient.read(box, (*tiling.whole(box).shape, tiling.widths[1]), share + inner_share)
             tiling.transform.forward("output", tiling.output_tiles(dmaps), dY.of(box))
         for points in in_parallel(tiling.point_runs()):
-            inputs, doutputs = tiling.by_group(X.all[points], tiling.channels), tiling.by_group(dY.all[points], tiling.filters)
-            total = tiling.by_group(dK[share, points], tiling.filters)
-            multiply(stack(inputs.swapaxes(2, 3)), stack(doutputs), out=stack(total), add=share in started)
+            inputs, doutputs = X.all[points], dY.all[points]
+            left, right = tiling.by_group(inputs, tiling.channels), tiling.by_group(doutputs, tiling.columns[1])
+            total = tiling.by_group(dK[share, points], tiling.columns[1])
+            multiply(stack(left.swapaxes(2, 3)), stack(right), out=stack(total), add=share in started)
             if dx is not None:  # its spectra take the place of the input's
-                multiply(stack(doutputs), all_transposed or transposed_kernels(points, False), out=stack(inputs))
+                left, out = tiling.by_group(doutputs, tiling.filters), tiling.by_group(inputs, tiling.columns[0])
+                multiply(stack(left), all_transposed or transposed_kernels(points, False), out=stack(out))
         started.add(share)
         for _, box in apart(batch, grid, dx, clear=False) if dx is not None else ():
             dpatch = scratch("patch", (*grid.patch_shape(tiling.whole(box)), tiling.widths[0]))
