@@ -6,7 +6,7 @@ The rest of minidl uses only the names below, which are its doors. The plain lay
 from .auto import AutoConv
 from .compiler import Compiled, compile, predictor, uncompiled
 from .cores import on_all_cores
-from .optimizers import step, sum_of_squares
+from .stepping import cross_entropy, step
 from .switch import as_one_job, switched_off
 from .wild import in_fit_step
 
@@ -15,11 +15,11 @@ __all__ = [
     "Compiled",
     "as_one_job",
     "compile",
+    "cross_entropy",
     "in_fit_step",
     "on_all_cores",
     "predictor",
     "step",
-    "sum_of_squares",
     "switched_off",
     "uncompiled",
 ]

@@ -69,6 +69,10 @@ def is_worth_it(net: Layer, x_shape: Shape, least: float) -> bool:
     return not is_off() and (job or effort(net, x_shape) >= (least if job is None else JOB))
 
 
+def in_large_job() -> bool:
+    return bool(_large_job.get()) and not is_off()
+
+
 def as_one_job(net: Layer, x_shape: Shape, work: Callable[[], Result], passes: int = 1) -> Result:
     """Call ``work``, a part of a job that passes all of ``x`` through ``net`` so many times, a batch at a time."""
     context = contextvars.copy_context()

@@ -33,11 +33,13 @@ class Guard:
         """Apply the gradients. On a CPU, only if all is well."""
         if not self.on_gpu:
             self.require_finite("loss", loss)
-            self.require_finite("squared gradient", engine.sum_of_squares([p.grad for p in self.optimizer.params]))
-            self._check_buffers()
-        engine.step(self.optimizer)
+        engine.step(self.optimizer, None if self.on_gpu else self._check_step)
         if not self.on_gpu:
             self._remember()
+
+    def _check_step(self, squared_gradient: float) -> None:
+        self.require_finite("squared gradient", squared_gradient)
+        self._check_buffers()
 
     def check(self, loss: Array) -> None:
         """Look at everything, which waits for a GPU."""

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..backend import Array, array_module, to_numpy
 from ..data.dataset import Dataset
-from ..losses import are_probabilities, check_labels, cross_entropy, mse_loss, softmax_loss
+from ..engine import cross_entropy
+from ..losses import are_probabilities, check_labels, mse_loss, softmax_loss
 
 Loss: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
 

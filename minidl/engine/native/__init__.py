@@ -1,5 +1,5 @@
 """The compiled kernels, and the programs that call them. Importing this imports Numba."""
 
-from . import affine, convolution, elementwise, matrices, normalisation, pooling, updates
+from . import affine, convolution, elementwise, matrices, normalisation, pooling, softmax, updates
 
-__all__ = ["affine", "convolution", "elementwise", "matrices", "normalisation", "pooling", "updates"]
+__all__ = ["affine", "convolution", "elementwise", "matrices", "normalisation", "pooling", "softmax", "updates"]

@@ -38,7 +38,7 @@ def backward(
 ) -> None:
     """``y`` is given if a ReLU made it."""
     gated = dy if y is None else scratch("gated", dy.shape, shared=True, spaced_from=1)
-    for units in in_parallel(pieces(len(weight), dy.size, WIDE)):
+    for units in in_parallel(pieces(len(weight), 8 * dy.size, WIDE)):
         if y is not None:
             gate(dy[:, units], y[:, units], out=gated[:, units])
         if dbias is not None:

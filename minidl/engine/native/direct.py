@@ -13,7 +13,7 @@ from .llvm import LANES
 from .matrices import WIDE, multiply, stack, transpose
 from .programs import SHARES, cut, in_parallel, scratch, spaced, whole_vectors
 
-TASK = 1 << 18  # the fewest multiplications that are worth a task
+TASK = 1 << 16  # the fewest multiplications that are worth a task
 
 
 def prepared_shape(plan: Plan) -> Shape:

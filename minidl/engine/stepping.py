@@ -1,0 +1,71 @@
+"""The rest of a step of ``fit``, in the engine: the loss, the check on the gradients, and the update."""
+
+import functools
+import math
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import losses
+from ..backend import Array
+from ..optim import SGD, Adam, AdamW, Optimizer
+from ..validation import require_float
+from .switch import in_large_job, is_off, native, suits
+
+_AS_WRITTEN: dict[type, object] = {kind: (kind.step, kind.update) for kind in (SGD, Adam, AdamW)}
+_NATIVE = f"{__package__}.native"
+_layout = operator.attrgetter("shape", "__class__", "dtype", "flags.c_contiguous", "flags.writeable")
+LEAST_NUMBERS = 1 << 12
+AT_A_TIME = 1200  # arrays, since a program has only so many slots
+
+
+def cross_entropy(logits: Array, labels: Array, *, label_smoothing: float = 0) -> tuple[Array, Array]:
+    """``losses.cross_entropy``."""
+    if not (in_large_job() and suits(logits) and labels.shape == logits.shape[:-1] and native()):
+        return losses.cross_entropy(logits, labels, label_smoothing=label_smoothing)
+    smoothing = require_float("label_smoothing", label_smoothing, high=1)
+    each, gradient = np.empty(len(logits), np.float32), np.empty(logits.shape, np.float32)
+    native().softmax.cross_entropy(smoothing, each, gradient, np.ascontiguousarray(logits), labels.astype(np.float32))
+    return np.array(sum(each.tolist()) / len(each)), gradient
+
+
+def step(optimizer: Optimizer, check: Callable[[float], None] | None = None) -> None:
+    """``optimizer.step()``, with the same bits. Before it, ``check`` gets the sum of the gradients' squares."""
+    arrays, each = _arrays(optimizer), 3 if type(optimizer) is SGD else 4  # for each parameter
+    fast = arrays and _can_update(tuple(map(_layout, arrays)), each)
+    if check and fast and len(arrays) <= AT_A_TIME:
+        check(native().elementwise.sum_of_squares(arrays[1::each]))
+    elif check:
+        check(sum(float(np.einsum("i,i", grad, grad)) for grad in (p.grad.ravel("K") for p in optimizer.params)))
+    if not fast:
+        return optimizer.step()
+    name, settings = _formula(optimizer, optimizer.next_rate())
+    for start in range(0, len(arrays), AT_A_TIME):
+        native().updates.update(name, np.array(settings, np.float32), *arrays[start : start + AT_A_TIME])
+
+
+def _arrays(optimizer: Optimizer) -> list[Array]:
+    """None, unless the optimizer is as we wrote it. And an update alone is never worth waking the compiler for."""
+    kind = type(optimizer)
+    ours = _AS_WRITTEN.get(kind) == (kind.step, kind.update) and vars(optimizer).keys().isdisjoint(("step", "update"))
+    if not ours or is_off() or _NATIVE not in sys.modules or not suits(optimizer.params[0].value):
+        return []
+    return [a for p, state in zip(optimizer.params, optimizer._state) for a in (p.value, p.grad, *state.values())]
+
+
+@functools.lru_cache(16)
+def _can_update(layouts: tuple[Any, ...], each: int) -> bool:
+    sizes = [math.prod(shape) for shape, *_ in layouts[::each]]
+    usable = [(shape, np.ndarray, np.float32, True, True) for shape, *_ in layouts[::each] for _ in range(each)]
+    return list(layouts) == usable and all(sizes) and sum(sizes) >= LEAST_NUMBERS
+
+
+def _formula(optimizer: Any, lr: float) -> tuple[str, list[float]]:
+    decay = getattr(optimizer, "weight_decay", 0)
+    if isinstance(optimizer, SGD):
+        return "sgd with decay" if decay else "sgd", [lr, optimizer.momentum, decay]
+    weights = [(1 - beta**optimizer.steps) / (1 - beta) for beta in optimizer.betas]
+    return "adam", [lr, 1 - lr * decay if isinstance(optimizer, AdamW) else 1, *optimizer.betas, *weights, optimizer.eps]
