@@ -6,15 +6,17 @@ import math
 from collections.abc import Iterator
 
 from ..layers.windows import Axis
-from .geometry import ConvShape, Plan
+from .geometry import ConvShape, Plan, tile_counts, tiles_in_lanes
 
 # Costs, in multiply-adds of one vector within a matrix product.
 LANES = 8  # whatever the processor has, so that all machines choose alike
 PRODUCT_START = 6  # to begin and store one sum
 WINOGRAD_PIXEL = 7  # to transform one pixel of a tile
-FOURIER_PIXEL = 24
+FOURIER_LEVEL = 3
+STENCIL_TAP = 1.2
 FETCH = 16  # to bring a kernel's spectrum from beyond the cache
 
+MOST_PLANE_PAIRS = 16  # of a channel and a filter
 MOST_SPECTRA = 16 << 20  # numbers, for the kernels and for a box
 SIZES = sorted(odd << power for odd in (1, 3) for power in range(20))  # of a tile's side
 
@@ -26,13 +28,25 @@ def choose(shape: ConvShape, method: str) -> Plan | None:
 
 
 def plans(shape: ConvShape) -> Iterator[Plan]:
-    yield Plan(shape, "direct")
-    grid = shape.grid
-    tiled = [Plan(shape, "winograd", (6, 6))] if all(axis[:3] == (3, 1, 1) for axis in grid.axes) else []
-    widths = (size for size in _sizes(grid.cols, grid.outputs[1], least=2) if size != 3)
-    tiled += [Plan(shape, "fft", tile) for tile in itertools.product(_sizes(grid.rows, grid.outputs[0]), widths)]
-    numbers = max(shape.channels, LANES) * shape.groups * max(shape.filters, 1)
-    yield from (plan for plan in tiled if _points(plan) * max(numbers, LANES * LANES) <= MOST_SPECTRA)
+    _, groups, channels, filters, grid = shape
+    kinds = ["channels" if channels == filters == 1 < groups else "filters"]
+    if channels * filters <= MOST_PLANE_PAIRS and groups < LANES:
+        kinds.append("pixels")
+    widths = [size for size in _sizes(grid.cols, grid.outputs[1], least=2) if size != 3]
+    for lanes in kinds:
+        yield Plan(shape, "direct", lanes)
+        tiled = [Plan(shape, "fft", lanes, tile) for tile in itertools.product(_sizes(grid.rows, grid.outputs[0]), widths)]
+        if lanes == "filters" and all(axis[:3] == (3, 1, 1) for axis in grid.axes):
+            tiled.append(Plan(shape, "winograd", lanes, (6, 6)))
+        yield from (plan for plan in tiled if _spectra(plan) <= MOST_SPECTRA)
+
+
+def _spectra(plan: Plan) -> int:
+    """The numbers in the kernels' spectra or their gradients, or in one box for each of eight threads."""
+    _, groups, channels, filters, _ = plan.shape
+    if plan.lanes == "filters":
+        return _points(plan) * max(channels, 8) * max(groups * filters, LANES)
+    return math.prod(plan.tile) * max(groups * channels * filters * (8 * LANES if plan.lanes == "pixels" else 1), 8 * LANES)
 
 
 def _sizes(axis: Axis, outputs: int, least: int = 1) -> Iterator[int]:
@@ -50,13 +64,23 @@ def _points(plan: Plan) -> int:
 
 def cost(plan: Plan) -> float:
     samples, groups, channels, filters, grid = plan.shape
-    vectors = groups * math.ceil(filters / LANES)
+    outputs = samples * math.prod(grid.outputs)
+    if plan.lanes == "filters":
+        vectors = groups * math.ceil(filters / LANES)
+        inputs, maps = math.ceil(groups * channels / LANES), math.ceil(groups * filters / LANES)
+    elif plan.lanes == "channels":
+        vectors = inputs = maps = math.ceil(groups / LANES)
+    else:
+        vectors, inputs, maps = groups * filters, groups * channels, groups * filters
+        outputs = outputs // grid.outputs[1] * math.ceil(grid.outputs[1] / (LANES if grid.cols.stride == 1 else 1))
     if plan.method == "direct":
-        return samples * math.prod(grid.outputs) * vectors * (grid.taps * channels + PRODUCT_START)
-    counts = (math.ceil(outputs / axis.fit(size)) for axis, outputs, size in zip(grid.axes, grid.outputs, plan.tile))
-    tiles = samples * math.prod(counts)
-    transform = math.prod(plan.tile) * (FOURIER_PIXEL if plan.method == "fft" else WINOGRAD_PIXEL)
-    each_tile = transform * (math.ceil(groups * channels / LANES) + math.ceil(groups * filters / LANES))
-    mixing = _points(plan) * vectors * (channels + PRODUCT_START)
-    kernels = channels * math.ceil(groups * filters / LANES) * (transform + _points(plan) * FETCH)
-    return tiles * (each_tile + mixing) + kernels
+        return outputs * vectors * (grid.taps * channels * (1 if plan.lanes == "filters" else STENCIL_TAP) + PRODUCT_START)
+    tiles = tiles_in_lanes(plan, LANES)[1] if plan.lanes == "pixels" else math.prod(tile_counts(plan))
+    pixels = math.prod(plan.tile)
+    transform = pixels * (FOURIER_LEVEL * math.log2(pixels) if plan.method == "fft" else WINOGRAD_PIXEL)
+    if plan.lanes == "filters":
+        mixing, kernels = _points(plan) * vectors * (channels + PRODUCT_START), channels * maps
+    else:
+        mixing = pixels * vectors * channels * PRODUCT_START
+        kernels = maps if plan.lanes == "channels" else math.ceil(vectors * channels / LANES)
+    return tiles * (transform * (inputs + maps) + mixing) + kernels * (transform + _points(plan) * FETCH)

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ..backend import Array
 from ..layers.activations import ReLU
 from ..layers.pooling import MaxPool
-from ..layers.tensors import Shape
+from ..layers.tensors import Shape, checked_dy
 from . import choice, memory, wild
 from .arrays import add_gradients, channels_last, channels_second, values
 from .geometry import ConvShape, Plan, grid_of
-from .stand_ins import MOST_POOL_TAPS, Done, Purpose, is_next, matching_dy
+from .stand_ins import MOST_POOL_TAPS, Done, Purpose, is_next
 from .switch import native
 
 PLAIN_FFT = 12  # a plain FFT in float64 takes about so many times as long as the engine's
@@ -30,37 +32,50 @@ def convolution(method: str, layer: Any, x: Array, following: Sequence[Any], pur
     tensors = values((layer.weight, (filters, plan.shape.channels, *plan.shape.grid.kernel)), (layer.bias, (filters,)))
     if not tensors:
         return None
-    (weight, bias), x, kernels = tensors, channels_last(x), native().convolution
-    guarded = method == "auto" and plan.method != "direct"
+    (weight, bias), kernels = tensors, native().convolution
+    x, guarded = _laid_out(plan, x), method == "auto" and plan.method != "direct"
     if guarded and (safe := wild.transform_type(x, native().elementwise.peak(x))) != x.dtype:
-        transformed, plan, guarded = plan, Plan(plan.shape, "direct"), False
-        if safe is not None and choice.cost(plan) > PLAIN_FFT * choice.cost(transformed):
+        direct = choice.choose(plan.shape, "direct")
+        if safe is not None and choice.cost(direct) > PLAIN_FFT * choice.cost(plan):
             return None
+        return convolution("direct", layer, _as_given(plan, x), following, purpose)
     plan = _with_ending(plan, following)
 
-    store, key = {} if purpose.prepared is None else purpose.prepared, (id(layer), plan.method, plan.tile)
+    store, key = {} if purpose.prepared is None else purpose.prepared, (id(layer), *plan[1:4])
     prepared = store[key] if key in store else memory.empty(kernels.prepared_shape(plan))
-    y = memory.empty((len(x), *(plan.pool or plan.shape.grid).outputs, filters))
+    size = (plan.pool or plan.shape.grid).outputs
+    y = memory.empty((len(x), filters, *size) if plan.lanes == "pixels" else (len(x), *size, filters))
     winners = memory.empty(y.shape) if plan.pool and purpose.training else None
     kernels.forward(plan, y, winners, x, None if key in store else weight, prepared, bias)
     store[key] = prepared
 
     def backward(dy: Array, need_dx: bool) -> Array:
-        dy, dx = matching_dy(dy, y), memory.empty(x.shape) if need_dx else None
-        too_wild = guarded and wild.is_wild_gradient(dy, native().elementwise.peak(dy))
-        way = plan._replace(method="direct", tile=()) if too_wild else plan
-        inputs = dy, y if plan.relu else None, winners, x, weight, prepared
+        dy = _laid_out(plan, checked_dy(dy, _as_given(plan, y).shape, y))
+        way, ready = plan, prepared
+        if guarded and wild.is_wild_gradient(dy, native().elementwise.peak(dy)):
+            way = plan._replace(method="direct", tile=())
+            ready = memory.empty(kernels.prepared_shape(way))
+            kernels.prepare(way, ready, weight)
+        dx, inputs = memory.empty(x.shape) if need_dx else None, (dy, y if plan.relu else None, winners, x)
         pairs = (layer.weight, weight), (layer.bias, bias)
-        add_gradients(lambda *grads: kernels.backward(way, dx, *grads, *inputs), *pairs)
-        return None if dx is None else channels_second(dx)
+        add_gradients(lambda *grads: kernels.backward(way, dx, *grads, *inputs, weight, ready), *pairs)
+        return None if dx is None else _as_given(plan, dx)
 
-    return Done(channels_second(y), backward, 1 + bool(plan.pool) + plan.relu)
+    return Done(_as_given(plan, y), backward, 1 + bool(plan.pool) + plan.relu)
+
+
+def _laid_out(plan: Plan, x: Array) -> Array:
+    return np.ascontiguousarray(x) if plan.lanes == "pixels" else channels_last(x)
+
+
+def _as_given(plan: Plan, x: Array) -> Array:
+    return x if plan.lanes == "pixels" else channels_second(x)
 
 
 def _with_ending(plan: Plan, following: Sequence[Any]) -> Plan:
     """Take on a MaxPool and a ReLU, in either order."""
     relu, outputs = is_next(following, ReLU), plan.shape.grid.outputs
     pool = grid_of(following[relu], (1, 1, *outputs)) if is_next(following, MaxPool, relu) else None
-    if pool and pool.is_tiled and pool.taps <= MOST_POOL_TAPS:
-        return Plan(*plan[:3], pool, relu or is_next(following, ReLU, 1))
-    return Plan(*plan[:3], None, relu)
+    if pool and plan.lanes != "pixels" and pool.is_tiled and pool.taps <= MOST_POOL_TAPS:
+        return Plan(*plan[:4], pool, relu or is_next(following, ReLU, 1))
+    return Plan(*plan[:4], None, relu)

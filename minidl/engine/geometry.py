@@ -1,5 +1,6 @@
 """The shapes that the engine plans by. All can be keys of a cache."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -95,6 +96,22 @@ class Plan(NamedTuple):
 
     shape: ConvShape
     method: str  # "direct", "winograd" or "fft"
+    lanes: str  # what a vector holds: "filters", "channels" that do not mix, or "pixels" of one plane
     tile: tuple[int, ...] = ()  # the pixels that are transformed at a time
     pool: Grid | None = None  # a MaxPool whose windows cover the output exactly once
     relu: bool = False
+
+
+def tile_counts(plan: Plan) -> tuple[int, ...]:
+    """The samples, and each one's tiles down and across."""
+    grid = plan.shape.grid
+    along = (math.ceil(outputs / axis.fit(size)) for axis, outputs, size in zip(grid.axes, grid.outputs, plan.tile))
+    return plan.shape.samples, *along
+
+
+def tiles_in_lanes(plan: Plan, lanes: int) -> tuple[tuple[int, ...], int]:
+    """The counts of a box with a tile for each lane that leaves the fewest lanes idle; and how many such boxes it takes."""
+    factors = [1 << power for power in range(lanes.bit_length())]
+    shapes = (shape for shape in itertools.product(factors, repeat=3) if math.prod(shape) == lanes)
+    counts = tile_counts(plan)
+    return min(((s, math.prod(math.ceil(n / k) for n, k in zip(counts, s))) for s in shapes), key=lambda pair: pair[1])

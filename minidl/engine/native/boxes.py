@@ -39,17 +39,19 @@ def boxes(
     return list(itertools.starmap(Box, itertools.product(cut(samples, groups), *map(cut, grid.outputs, counts, unit))))
 
 
-def read_patch(x: Array, grid: Grid, box: Box, *, fill: float = 0.0, width: int | None = None) -> Array:
-    """A view of ``x`` if that will do, or else a copy. ``width`` leaves room for more channels."""
+def read_patch(
+    x: Array, grid: Grid, box: Box, *, fill: float = 0.0, width: int | None = None, copied: bool = False
+) -> Array:
+    """A view of ``x`` if that will do, unless it must be ``copied``. ``width`` leaves room for more channels."""
     pixels, inside = grid.locate(box)
     real, shape = x[pixels], (*grid.patch_shape(box), width or x.shape[3])
-    if real.shape == shape:
+    if real.shape == shape and not copied:
         return real
     patch = scratch("patch", shape)
     if real.shape[:3] != shape[:3]:
         copy(fill, out=patch)
     if real.size:
-        copy(real, out=patch[inside][..., : x.shape[3]])
+        copy(real, out=patch[inside][: len(real), ..., : x.shape[3]])
     return patch
 
 
@@ -87,7 +89,8 @@ def apart(all_boxes: list[Box], grid: Grid, dx: Array | None, clear: bool = True
 
 
 def _colours(axis: Axis, runs: list[slice]) -> dict[int, int]:
-    starts, shortest = sorted({run.start for run in runs}), min(run.stop - run.start for run in runs)
+    starts = sorted({run.start for run in runs})
+    shortest = min((after - before for before, after in itertools.pairwise(starts)), default=1)
     count = 1 + math.ceil(max(axis.span - axis.stride, 0) / (shortest * axis.stride))
     return {start: i % count for i, start in enumerate(starts)}
 

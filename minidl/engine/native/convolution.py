@@ -1,4 +1,4 @@
-"""A convolution's two programs, by whichever method its plan names. Images are ``(N, H, W, C)``."""
+"""A convolution's programs, by whichever method its plan names."""
 
 import functools
 from typing import Any
@@ -6,18 +6,28 @@ from typing import Any
 from ...backend import Array
 from ...layers.tensors import Shape
 from ..geometry import Plan
-from . import direct, tiled
+from . import depthwise, direct, planar, tiled
 from .endings import Gradient, Output
 from .programs import program
 
 
 def _method(plan: Plan) -> Any:
-    return direct if plan.method == "direct" else tiled
+    return {"filters": direct if plan.method == "direct" else tiled, "channels": depthwise, "pixels": planar}[plan.lanes]
+
+
+def _channels_last(plan: Plan, *images: Array | None) -> list[Array]:
+    """Views. Only a planar plan's arrays come as ``(N, C, H, W)``."""
+    return [image.transpose(0, 2, 3, 1) if plan.lanes == "pixels" and image is not None else image for image in images]
 
 
 @functools.lru_cache(256)
 def prepared_shape(plan: Plan) -> Shape:
     return _method(plan).prepared_shape(plan)
+
+
+@program
+def prepare(plan: Plan, prepared: Array, weight: Array) -> None:
+    _method(plan).prepare(plan, prepared, weight)
 
 
 @program
@@ -27,6 +37,7 @@ def forward(
     """Given the ``weight``, it first fills ``prepared`` with it, in the form that the method needs."""
     if weight is not None:
         _method(plan).prepare(plan, prepared, weight)
+    y, x = _channels_last(plan, y, x)
     _method(plan).forward(plan, Output(plan, y, winners, bias), x, prepared)
 
 
@@ -39,9 +50,12 @@ def backward(
     dy: Array,
     y: Array | None,
     winners: Array | None,
-    *inputs: Array,
+    x: Array,
+    weight: Array,
+    prepared: Array,
 ) -> None:
-    """``inputs`` are ``x``, the weight and its prepared form. It adds to ``dweight`` and ``dbias``."""
+    """It adds to ``dweight`` and ``dbias``. ``y`` is given if a ReLU made it."""
+    dx, dy, y, x = _channels_last(plan, dx, dy, y, x)
     gradient = Gradient(plan, dy, y, winners, dbias)
-    _method(plan).backward(plan, gradient, dx, dweight, *inputs)
+    _method(plan).backward(plan, gradient, dx, dweight, x, weight, prepared)
     gradient.finish()

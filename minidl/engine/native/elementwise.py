@@ -20,6 +20,11 @@ def copy(x: Vector) -> Vector:
 
 
 @sweep
+def product(a: Vector, b: Vector) -> Vector:
+    return a * b
+
+
+@sweep
 def sum_at_least(a: Vector, b: Vector, floor: Vector) -> Vector:
     """``a + b``, and a ReLU if the floor is 0. A NaN passes."""
     total = a + b
@@ -42,11 +47,6 @@ def _peak(x: Vector, peak: Vector) -> Vector:
     return where(size, ">", peak, size, peak)
 
 
-@sweep
-def _square(x: Vector) -> Vector:
-    return x * x
-
-
 def pieces(length: int, numbers: int, unit: int = 1) -> list[slice]:
     """Slices of an axis of an array of so many numbers in all."""
     return cut(length, min(numbers // PIECE, MOST_PIECES), unit)
@@ -55,7 +55,7 @@ def pieces(length: int, numbers: int, unit: int = 1) -> list[slice]:
 def flat_pieces(*arrays: Array) -> list[list[Array]]:
     """The same pieces of arrays of one size."""
     size = arrays[0].size
-    return [[array.reshape(size)[piece] for array in arrays] for piece in pieces(size, size, LANES)]
+    return [[array.ravel("K")[piece] for array in arrays] for piece in pieces(size, size, LANES)]
 
 
 @program
@@ -92,6 +92,6 @@ def _fold(what: str, totals: Array, *arrays: Array) -> None:
                 whole = len(values) // running.size * running.size
                 for part in filter(np.size, [values[:whole].reshape(-1, running.size), values[None, whole:]]):
                     total = running.reshape(-1)[: part.shape[1]]
-                    _peak(part, total, out=total) if what == "peak" else _square(part, out=total, add=True)
+                    _peak(part, total, out=total) if what == "peak" else product(part, part, out=total, add=True)
         copy(0.0, out=totals[share])
         _peak(running, totals[share], out=totals[share]) if what == "peak" else copy(running, out=totals[share], add=True)

@@ -5,6 +5,8 @@ The bias and the ReLU both keep the order of a channel's values. So they can wai
 
 import math
 
+import numpy as np
+
 from ...backend import Array
 from ..geometry import Box, Plan
 from .elementwise import copy, floor_for, gate, sum_at_least
@@ -37,8 +39,8 @@ class Output:
     def finish(self, maps: Array, box: Box, filters: slice = slice(None)) -> None:
         index = (*_pooled(self.plan, box), filters)
         y = self.y[index]
-        in_place = maps.base is self.y
-        maps = maps[:, : box.shape[1], : box.shape[2], : y.shape[3]]
+        in_place = np.may_share_memory(maps, y)
+        maps = maps[: len(y), : box.shape[1], : box.shape[2], : y.shape[3]]
         if self.plan.pool:
             take_maxima(maps, self.plan.pool, y, None if self.winners is None else self.winners[index])
             maps, in_place = y, True
@@ -60,7 +62,7 @@ class Gradient:
         plan, index = self.plan, (*_pooled(self.plan, box), filters)
         dy = self.dy[index]
         dmaps = dy if dy.shape == shape and not (plan.pool or plan.relu) else scratch("maps", shape)
-        inside = dmaps[:, : box.shape[1], : box.shape[2], : dy.shape[3]]
+        inside = dmaps[: len(dy), : box.shape[1], : box.shape[2], : dy.shape[3]]
         if shape[:3] != box.shape:
             copy(0.0, out=dmaps)
         if self.y is not None:

@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 
 from ...backend import Array
-from .programs import constant
+from ...layers.tensors import Shape
+from .elementwise import copy, product
+from .programs import constant, scratch
 from .sweeps import Block, sweep
 
 RADICES = 16, 12, 8, 6, 4, 3, 2
@@ -80,7 +82,7 @@ def _factors(length: int) -> tuple[int, ...]:
     return min(choices, key=lambda factors: (len(factors), max(factors)), default=())
 
 
-def _as_complex(tiles: Array) -> Array:
+def as_complex(tiles: Array) -> Array:
     """``(..., H, W, C)`` as ``(2, ..., H, W/2, C)``."""
     return np.moveaxis(tiles.reshape(*tiles.shape[:-2], 2, -1, tiles.shape[-1]), -3, 0)
 
@@ -95,18 +97,56 @@ def _along(axis: int, turns: float, source: Array, work: Array, back: bool) -> N
         factors = [] if twiddles is None else [Block(twiddles.reshape(*twiddles.shape, *[1] * (work.ndim - axis)))]
         _butterfly(legs, *factors, out=out, back=back)
         source = work
+    if source is not work:  # there was no pass
+        copy(source, out=work)
 
 
-def forward(source: Array, work: Array, rows: slice = slice(None)) -> Array:
-    """The spectra of tiles, ``(2, ..., H, W/2, C)``, as a view of ``work``. Any other ``rows`` must be zeros in it."""
-    source, work = _as_complex(source), _as_complex(work)
-    _along(-2, 0.25, source[..., rows, :, :], work[..., rows, :, :], back=False)
+@sweep
+def _product(a: Array, b: Array, *, conjugate: bool) -> Array:
+    return _times(a[:, 0], (b[0, 0], -b[1, 0] if conjugate else b[1, 0]))
+
+
+def room(name: str, shape: Shape) -> Array:
+    """Scratch for spectra. Like tiles they are ``(..., height, width, lanes)``, with the real parts on the left."""
+    return scratch(name, shape, spaced_from=len(shape) - 2)
+
+
+def _spots(spectra: Array, counts: Shape, spacing: Shape) -> tuple[slice, Array]:
+    """So many values, ``spacing`` apart from the top left: their rows, and a view. Dilation and stride are only that."""
+    rows, cols = (slice(0, count * step, step) for count, step in zip(counts, spacing))
+    return rows, spectra[..., rows, cols, :]
+
+
+def clear_round(spectra: Array, counts: Shape, spacing: Shape) -> Array:
+    """Make a tile ready to take so many values, with zeros round them. Returns the place for the values."""
+    place = _spots(spectra, counts, spacing)[1]
+    if place.shape != spectra.shape:
+        copy(0.0, out=spectra)
+    return place
+
+
+def forward(values: Array, spectra: Array, spacing: Shape = (1, 1), scale: float = 1) -> None:
+    """``values`` may already lie in ``spectra``, where ``clear_round`` said."""
+    counts = values.shape[-3:-1]
+    if not np.may_share_memory(values, spectra) and (values.shape != spectra.shape or scale != 1):
+        product(values, scale, out=clear_round(spectra, counts, spacing))
+    rows = np.s_[..., _spots(spectra, counts, spacing)[0], :, :]  # the others hold only zeros
+    source, work = as_complex(values if values.shape == spectra.shape and scale == 1 else spectra), as_complex(spectra)
+    _along(-2, 0.25, source[rows], work[rows], back=False)
     _along(-3, 0, work, work, back=False)
-    return work
 
 
-def back(work: Array, rows: slice = slice(None)) -> None:
-    """The transpose of ``forward``, which is its inverse times ``H * W / 2``. Only those ``rows`` come out right."""
-    work = _as_complex(work)
+def back(spectra: Array, counts: Shape, spacing: Shape = (1, 1), scale: float = 1) -> Array:
+    """The transpose of ``forward``, in place, which is its inverse times ``height * width / 2``. Returns the values."""
+    (rows, values), work = _spots(spectra, counts, spacing), as_complex(spectra)
     _along(-3, 0, work, work, back=True)
     _along(-2, 0.25, work[..., rows, :, :], work[..., rows, :, :], back=True)
+    if scale != 1:
+        product(values, scale, out=values)
+    return values
+
+
+def multiply(a: Array, b: Array, *, out: Array, conjugate: bool = False, add: bool = False) -> None:
+    """Spectra, frequency by frequency. ``conjugate`` is for ``b``."""
+    first, second, result = (Block(as_complex(spectra)[:, None]) for spectra in (a, b, out))
+    _product(first, second, out=result, add=add, conjugate=conjugate)

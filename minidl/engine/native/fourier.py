@@ -9,12 +9,11 @@ import math
 import numpy as np
 
 from ...backend import Array
-from ..geometry import Plan
 from . import fft
 from .elementwise import copy
 from .llvm import Vector
-from .programs import scratch
 from .sweeps import Block, sweep
+from .tiles import Tiles
 
 
 @sweep
@@ -32,36 +31,25 @@ def _from_shadows(shadows: Array, scale: Vector, sine: Vector) -> list[Vector]:
 class Fourier:
     """``tiles`` are ``(..., height, width, C)``, and ``spectra`` are ``(points, ..., C)``."""
 
-    def __init__(self, plan: Plan):
-        self.size, axes = plan.tile, plan.shape.grid.axes
+    def __init__(self, tiles: Tiles):
+        self.size, self.spacing = tiles.plan.tile, tiles.spacing
         self.points = 3 * math.prod(self.size) // 2
-        self.spacing = {"input": [1, 1], "kernel": [a.dilation for a in axes], "output": [a.stride for a in axes]}
 
     def forward(self, role: str, tiles: Array, spectra: Array) -> None:
-        work, rows, cols = self._work(role, tiles)
-        if tiles.shape != work.shape:
-            copy(0.0, out=work)
-            copy(tiles, out=work[..., rows, cols, :])
-        fft.forward(tiles if tiles.shape == work.shape else work, work, rows)
+        work = fft.room("work", (*tiles.shape[:-3], *self.size, tiles.shape[-1]))
+        fft.forward(tiles, work, self.spacing[role])
         z, shadows = self._paired(work, spectra)
         _to_shadows(z, *self._factors(role), out=shadows)
 
     def back(self, role: str, spectra: Array, tiles: Array, add: bool = False) -> None:
-        work, rows, cols = self._work(role, tiles)
+        work = fft.room("work", (*tiles.shape[:-3], *self.size, tiles.shape[-1]))
         z, shadows = self._paired(work, spectra)
         _from_shadows(shadows, *self._factors(role), out=z)
-        fft.back(work, rows)
-        copy(work[..., rows, cols, :], out=tiles, add=add)
-
-    def _work(self, role: str, tiles: Array) -> tuple[Array, slice, slice]:
-        """Room for whole tiles, and where those of this role lie in it. Dilation and stride are only that."""
-        work = scratch("work", (*tiles.shape[:-3], *self.size, tiles.shape[-1]), spaced_from=tiles.ndim - 2)
-        rows, cols = (slice(0, count * step, step) for count, step in zip(tiles.shape[-3:-1], self.spacing[role]))
-        return work, rows, cols
+        copy(fft.back(work, tiles.shape[-3:-1], self.spacing[role]), out=tiles, add=add)
 
     def _paired(self, work: Array, spectra: Array) -> tuple[Block, Block]:
         """Both with the axes ``(part, 1, H, W/2, ..., C)``."""
-        z = np.moveaxis(fft._as_complex(work), (-3, -2), (1, 2))
+        z = np.moveaxis(fft.as_complex(work), (-3, -2), (1, 2))
         return Block(z[:, None]), Block(spectra.reshape(3, 1, *z.shape[1:]))
 
     def _factors(self, role: str) -> tuple[float, float]:

@@ -140,7 +140,7 @@ def load(address: Value, lanes: Value | None = None) -> Vector:
 
 def store(address: Value, value: Any, lanes: Value | None = None) -> None:
     """Given ``lanes``, below ``LANES``, it writes so many in runs of 4, 2 and 1. Masked stores are slow on AMD's cores."""
-    value = vector(value)
+    value = Vector(vector(value).code)
     if lanes is None:
         _builder.store(value.code, _builder.bitcast(address.code, _VECTOR.as_pointer()), align=1)
         return

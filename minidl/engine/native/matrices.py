@@ -32,25 +32,12 @@ def stack(view: Array, row_axes: int = 1, column_axes: int = 1) -> Stack:
     return Stack(view, *(offsets(view.shape[part], view.strides[part]) for part in parts))
 
 
-def multiply(a: Stack, b: Stack, *, out: Stack, add: bool = False, lanewise: bool = False) -> None:
-    """``out = a @ b`` for each matrix. The columns of ``b`` and ``out`` must lie side by side.
-
-    If ``lanewise``, ``a`` has its own numbers for each column: ``out[i, j] = Σ a[i, k, j] * b[k, j]``. Its last axis
-    is then that ``j``, and is counted among its column axes.
-    """
+def multiply(a: Stack, b: Stack, *, out: Stack, add: bool = False) -> None:
+    """``out = a @ b`` for each matrix. The columns of ``b`` and ``out`` must lie side by side."""
     count, height, depth, width = len(out.starts), len(out.rows), len(b.rows), len(b.columns)
-    if lanewise:
-        _require(len(a.columns) == depth * width and _side_by_side(a.columns[:width]))
-        a = a._replace(columns=_every(a, width))
     _require([*map(len, (a.starts, b.starts, a.rows, a.columns, out.columns))] == [count, count, height, depth, width])
     _require(_side_by_side(b.columns) and _side_by_side(out.columns))
-    record(_product_kernel(lanewise), count, height, depth, width, add, *a, *b, *out)
-
-
-def _every(a: Stack, width: int) -> Array:
-    table = a.columns[::width].copy()
-    table.flags.writeable = False
-    return table
+    record(_product_kernel(), count, height, depth, width, add, *a, *b, *out)
 
 
 def _require(condition: bool) -> None:
@@ -62,7 +49,7 @@ def _side_by_side(columns: Array) -> bool:
     return len(columns) == 1 or bool(columns[1] == 1 and columns[-1] == len(columns) - 1)
 
 
-def _block(height: int, vectors: int, ragged: bool, lanewise: bool) -> Any:
+def _block(height: int, vectors: int, ragged: bool) -> Any:
     """Code for a block of ``out`` whose sums all stay in registers. If ``ragged``, its last vector has only some lanes."""
 
     @unrolled
@@ -75,12 +62,9 @@ def _block(height: int, vectors: int, ragged: bool, lanewise: bool) -> Any:
 
     @unrolled
     def add_products(sums: Any, a_rows: list[Value], a_column: Value, b_row: Value, lanes: Value) -> Any:
-        def read(address: Value) -> list[Vector]:
-            return [load(address + j * LANES, lanes if ragged and j == vectors - 1 else None) for j in range(vectors)]
-
-        right = read(b_row)
-        lefts = (read(row + a_column) if lanewise else [vector(row[a_column])] * vectors for row in a_rows)
-        return [[total + a * b for total, a, b in zip(totals, left, right)] for totals, left in zip(sums, lefts)]
+        right = [load(b_row + j * LANES, lanes if ragged and j == vectors - 1 else None) for j in range(vectors)]
+        left = (vector(row[a_column]) for row in a_rows)
+        return [[total + a * b for total, b in zip(totals, right)] for totals, a in zip(sums, left)]
 
     @unrolled
     def write(sums: Any, first: Value, rows: Value, top: Value, end: Value, lanes: Value, add: Value) -> None:
@@ -99,7 +83,7 @@ def _block(height: int, vectors: int, ragged: bool, lanewise: bool) -> Any:
             sums = add_products(sums, a_rows, a.columns[k], _at(b.data, b.rows[k]), lanes)
         write(sums, out.data, out.rows, top, end, lanes, add)
 
-    return helper(block, height, vectors, ragged, lanewise)
+    return helper(block, height, vectors, ragged)
 
 
 @unrolled
@@ -114,9 +98,9 @@ def _from(matrices: Stack, index: int, column: int) -> Stack:
 
 
 @functools.cache
-def _product_kernel(lanewise: bool) -> Any:
-    six_wide, four_wide = _block(6, 2, False, lanewise), _block(4, 2, False, lanewise)
-    six_ragged, eight_narrow = _block(6, 2, True, lanewise), _block(8, 1, True, lanewise)
+def _product_kernel() -> Any:
+    six_wide, four_wide = _block(6, 2, False), _block(4, 2, False)
+    six_ragged, eight_narrow = _block(6, 2, True), _block(8, 1, True)
 
     def product(arguments: Any) -> None:
         count, height, depth, width, add, all_a, all_b, all_out = arguments[0]
@@ -124,7 +108,7 @@ def _product_kernel(lanewise: bool) -> Any:
             for near in range(0, depth, DEPTH):
                 far, left = min(near + DEPTH, depth), 0
                 while left < width:
-                    a, b, out = _from(all_a, i, left * lanewise), _from(all_b, i, left), _from(all_out, i, left)
+                    a, b, out = _from(all_a, i, 0), _from(all_b, i, left), _from(all_out, i, left)
                     top = 0
                     while top < height:
                         if width - left <= LANES:
@@ -141,7 +125,7 @@ def _product_kernel(lanewise: bool) -> Any:
                             top += 6
                     left += WIDE
 
-    return kernel(product, [[(int, int, int, int, int, Stack, Stack, Stack)]], lanewise)
+    return kernel(product, [[(int, int, int, int, int, Stack, Stack, Stack)]])
 
 
 def transpose(source: Stack, *, out: Stack, add: bool = False) -> None:

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from ...backend import Array
-from .elementwise import copy, floor_for
+from .elementwise import copy, floor_for, product
 from .llvm import LANES, Vector, where
 from .programs import cut, in_parallel, program, scratch
 from .sweeps import sweep
@@ -16,11 +16,6 @@ PIECE = 1 << 15  # the numbers that are added up in float32. The pieces' sums ar
 @sweep
 def _moments(x: Vector, centre: Vector) -> tuple[Vector, Vector]:
     return x - centre, (x - centre) * (x - centre)
-
-
-@sweep
-def _scaled(x: Vector, scale: Vector) -> Vector:
-    return x * scale
 
 
 @sweep
@@ -78,7 +73,7 @@ def _piece_statistics(_: None, sums: Array, x: Array) -> None:
         partial = scratch("partial", (2, *values.shape[1:]))
         copy(0.0, out=sums[:, i])
         copy(0.0, out=partial)
-        _scaled(some, 1 / len(some), out=sums[0, i], add=True)
+        product(some, 1 / len(some), out=sums[0, i], add=True)
         _moments(values, sums[0, i], out=list(partial), add=True)
         copy(partial, out=sums[1:, i, None], add=True)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...backend import Array
 from ...layers.tensors import Shape
-from .llvm import LANES, Floats, Table, Value, cases, kernel, load, store, unrolled, vector
+from .llvm import LANES, Floats, Table, Value, Vector, cases, kernel, load, store, unrolled, vector
 from .programs import constant, offsets, record
 
 
@@ -32,6 +32,18 @@ class _Form(NamedTuple):
 
     block: Shape  # () for a single vector
     one_number: bool  # which stands for a whole row
+    across: int | None  # the step along a block's rows, if it is short: knowing it saves a register for each
+
+
+class _Unread(Vector):
+    """It is loaded where it is first used, so that a large block need not be in registers all at once."""
+
+    def __init__(self, read: Callable[[], Vector]):
+        self.read = read
+
+    @functools.cached_property
+    def code(self) -> Any:  # type: ignore[override]
+        return self.read().code
 
 
 def sweep(formula: Callable[..., Any]) -> Callable[..., None]:
@@ -81,7 +93,7 @@ def _loops(layouts: tuple[tuple[Shape, Shape, int], ...], inputs: int) -> tuple[
     forms, words = [], []
     for i, (sizes, strides, skip) in enumerate(layouts):
         table = offsets(tuple(size for size, _ in planes), tuple(each[i] for _, each in planes))
-        forms.append(_Form(sizes[:skip], steps[i] == 0))
+        forms.append(_Form(sizes[:skip], steps[i] == 0, strides[1] // 4 if skip and abs(strides[1]) in (4, 128) else None))
         words.append([table, *(step // 4 for step in (row_steps[i], *(strides[:2] if skip else (0, 0))))])
     return (math.prod(size for size, _ in planes), rows, width), tuple(forms), words
 
@@ -93,20 +105,20 @@ def _kernel(formula: Any, options: Any, forms: tuple[_Form, ...], inputs: int, a
         return [operand.data + operand.planes[plane] for operand in operands]
 
     def apply(operands: list[_Operand], starts: list[Value], row: Value, column: Value, lanes: Value | None) -> None:
-        def addresses(i: int) -> list[Value]:
+        def address(i: int, down: int, across: int) -> Value:
             operand, form = operands[i], forms[i]
-            first = starts[i] + row * operand.row_step + (0 if form.one_number else column)
-            places = np.ndindex(form.block or (1, 1))
-            return [first + operand.block_down * down + operand.block_across * across for down, across in places]
+            first = starts[i] + row * operand.row_step + operand.block_down * down + (0 if form.one_number else column)
+            return first + (form.across or operand.block_across) * across
 
-        def read(i: int) -> Any:
-            values = [vector(at[0]) if forms[i].one_number else load(at, lanes) for at in addresses(i)]
-            return np.array(values).reshape(forms[i].block)[()]
+        def read(i: int, down: int, across: int) -> Vector:
+            return vector(address(i, down, across)[0]) if forms[i].one_number else load(address(i, down, across), lanes)
 
-        results = formula(*map(read, range(inputs)), **dict(options))
+        places = [list(np.ndindex(form.block or (1, 1))) for form in forms]
+        values = [[_Unread(functools.partial(read, i, *place)) for place in places[i]] for i in range(inputs)]
+        results = formula(*(np.reshape(each, form.block)[()] for each, form in zip(values, forms)), **dict(options))
         for i, result in enumerate(results if isinstance(results, tuple) else [results], inputs):
-            for address, value in zip(addresses(i), np.ravel(result), strict=True):
-                store(address, load(address, lanes) + value if add else value, lanes)
+            for place, value in zip(places[i], np.ravel(result), strict=True):
+                store(address(i, *place), read(i, *place) + value if add else value, lanes)
 
     @unrolled
     def step(operands: list[_Operand], starts: list[Value], row: Value, column: Value, left: Value) -> None:

@@ -1,7 +1,7 @@
 """Convolution through a transform, Fourier's or Winograd's: at each of its points, one product mixes the channels.
 
-A *tile* is the pixels that are transformed at a time. Tiles overlap by the kernel's size less one. The backward pass
-uses the transposes of the same three transforms, and makes the input's spectra again, which beats fetching them.
+The backward pass uses the transposes of the same three transforms. It makes the input's spectra again, which beats
+fetching them from memory.
 """
 
 import itertools
@@ -12,66 +12,36 @@ from typing import Any
 from ...backend import Array
 from ...layers.tensors import Shape
 from ..geometry import Box, Plan
-from .boxes import CACHE, add_patch, apart, boxes, clear_for, read_patch
+from .boxes import CACHE, add_patch, apart, clear_for, read_patch
 from .elementwise import copy
-from .endings import Gradient, Output, box_unit
+from .endings import Gradient, Output
 from .fourier import Fourier
 from .matrices import Stack, multiply, stack, transpose
-from .programs import SHARES, cut, in_parallel, scratch, spaced, strided, whole_vectors
+from .programs import SHARES, cut, in_parallel, scratch, spaced, whole_vectors
+from .tiles import Tiles
 from .winograd import Winograd
 
-TRANSFORMS: dict[str, Any] = {"fft": Fourier, "winograd": Winograd}
 BATCH = 2 << 20  # the numbers in the spectra of the tiles that are mixed at a time, if the kernels' are too large
 
 
-class Tiling:
+class Tiling(Tiles):
     def __init__(self, plan: Plan):
-        self.plan, self.transform = plan, TRANSFORMS[plan.method](plan)
-        self.samples, self.groups, channels, filters, self.grid = plan.shape
+        super().__init__(plan)
+        self.transform = Fourier(self) if plan.method == "fft" else Winograd()
+        _, self.groups, channels, filters, _ = plan.shape
         self.channels, self.filters = self.groups * channels, self.groups * filters
         self.widths = whole_vectors(self.channels), whole_vectors(self.filters)
         # A product's columns may take in the spare lanes, which saves storing parts of vectors.
         self.columns = self.widths if self.groups == 1 else (self.channels, self.filters)
-        self.outputs = tuple(axis.fit(size) for axis, size in zip(self.grid.axes, plan.tile))  # of one tile
         self.points = self.transform.points
         # If the kernels' spectra stay in the cache, one task takes a box all the way. If not, all threads transform
         # many boxes, and then each takes some of the points, so that it reads only their share of the kernels.
         self.in_cache = self.points * channels * self.filters <= CACHE
-
-    def boxes(self) -> list[Box]:
-        each_tile = self.points * (sum(self.widths) if self.in_cache else max(self.widths))
-
-        def numbers(rows: int, cols: int) -> int:
-            return rows // self.outputs[0] * (cols // self.outputs[1]) * each_tile
-
-        return boxes(self.samples, self.grid, numbers, box_unit(self.plan, self.outputs), SHARES)
-
-    def count(self, box: Box) -> Shape:
-        """Of its samples, and of its tiles down and across."""
-        return box.shape[0], *(math.ceil(size / step) for size, step in zip(box.shape[1:], self.outputs))
-
-    def whole(self, box: Box) -> Box:
-        """The box grown to whole tiles."""
-        sizes = map(math.prod, zip(self.count(box)[1:], self.outputs))
-        return Box(box.samples, *(slice(run.start, run.start + size) for run, size in zip(box[1:], sizes)))
-
-    def input_tiles(self, patch: Array) -> Array:
-        """A view, ``(N, down, across, height, width, C)``."""
-        sizes = [axis.reach(outputs) for axis, outputs in zip(self.grid.axes, self.outputs)]
-        steps = [axis.stride * outputs for axis, outputs in zip(self.grid.axes, self.outputs)]
-        counts = [(length - size) // step + 1 for length, size, step in zip(patch.shape[1:], sizes, steps)]
-        sample, down, across, channel = patch.strides
-        strides = sample, down * steps[0], across * steps[1], down, across, channel
-        return strided(patch, (len(patch), *counts, *sizes, patch.shape[3]), strides)
-
-    def output_tiles(self, maps: Array) -> Array:
-        samples, rows, cols, width = maps.shape
-        height, length = self.outputs
-        return maps.reshape(samples, rows // height, height, cols // length, length, width).swapaxes(2, 3)
+        self.all_boxes = self.boxes(self.points * (sum(self.widths) if self.in_cache else max(self.widths)), SHARES)
 
     def batches(self) -> Iterator[list[Box]]:
         """The boxes in runs whose spectra exist at the same time."""
-        all_boxes = self.boxes()
+        all_boxes = self.all_boxes
         tiles = sum(math.prod(self.count(box)) for box in all_boxes)
         most = max(BATCH // (self.points * sum(self.widths)), 48)  # enough to use each kernel many times
         return (all_boxes[run] for run in cut(len(all_boxes), math.ceil(tiles / most)))
@@ -123,7 +93,7 @@ def prepare(plan: Plan, prepared: Array, weight: Array) -> None:
 def forward(plan: Plan, output: Output, x: Array, prepared: Array) -> None:
     tiling = Tiling(plan)
     kernels = tiling.by_group(tiling.kernels(prepared), tiling.columns[1])
-    for batch in in_parallel([box] for box in tiling.boxes()) if tiling.in_cache else tiling.batches():
+    for batch in in_parallel([box] for box in tiling.all_boxes) if tiling.in_cache else tiling.batches():
         X, Y = (Spectra(tiling, name, batch, width) for name, width in zip("XY", tiling.widths))
         for box in in_parallel(batch):
             _transform_input(tiling, x, box, X)
@@ -132,13 +102,13 @@ def forward(plan: Plan, output: Output, x: Array, prepared: Array) -> None:
             multiply(stack(inputs[points]), stack(kernels[points]), out=stack(outputs[points]))
         for box in in_parallel(batch):
             maps = output.room(box, (*tiling.whole(box).shape, tiling.widths[1]))
-            tiling.transform.back("output", Y.of(box), tiling.output_tiles(maps))
+            tiling.transform.back("output", Y.of(box), tiling.of_maps(maps))
             output.finish(maps, box)
 
 
 def _transform_input(tiling: Tiling, x: Array, box: Box, X: Spectra) -> None:
     patch = read_patch(x, tiling.grid, tiling.whole(box), width=tiling.widths[0])
-    tiling.transform.forward("input", tiling.input_tiles(patch), X.of(box))
+    tiling.transform.forward("input", tiling.of_patch(patch), X.of(box))
 
 
 def backward(
@@ -158,9 +128,9 @@ def backward(
 
     all_transposed = transposed_kernels(slice(None), True) if tiling.in_cache and dx is not None else None
     if dx is not None:
-        clear_for(tiling.boxes(), grid, dx)
+        clear_for(tiling.all_boxes, grid, dx)
     if tiling.in_cache:
-        batches: Any = ((share, [box]) for share, box in apart(tiling.boxes(), grid, dx, clear=False))
+        batches: Any = ((share, [box]) for share, box in apart(tiling.all_boxes, grid, dx, clear=False))
     else:
         batches = ((0, batch) for batch in tiling.batches())
 
@@ -169,7 +139,7 @@ def backward(
         for inner_share, box in apart(batch, grid, None):
             _transform_input(tiling, x, box, X)
             dmaps = gradient.read(box, (*tiling.whole(box).shape, tiling.widths[1]), share + inner_share)
-            tiling.transform.forward("output", tiling.output_tiles(dmaps), dY.of(box))
+            tiling.transform.forward("output", tiling.of_maps(dmaps), dY.of(box))
         for points in in_parallel(tiling.point_runs()):
             inputs, doutputs = X.all[points], dY.all[points]
             left, right = tiling.by_group(inputs, tiling.channels), tiling.by_group(doutputs, tiling.columns[1])
@@ -184,7 +154,7 @@ def backward(
             overlapping = tiling.count(box)[1:] != (1, 1)
             if overlapping:
                 copy(0.0, out=dpatch)
-            tiling.transform.back("input", X.of(box), tiling.input_tiles(dpatch), add=overlapping)
+            tiling.transform.back("input", X.of(box), tiling.of_patch(dpatch), add=overlapping)
             add_patch(dpatch, grid, box, dx)
 
     for channels in in_parallel(_channel_runs(tiling)):

@@ -6,7 +6,6 @@ Convolving is multiplying polynomials. So evaluate both at six points, multiply 
 import numpy as np
 
 from ...backend import Array
-from ..geometry import Plan
 from .sweeps import Block, sweep
 
 POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])  # and infinity. These round less than the usual 1 and 2.
@@ -36,8 +35,7 @@ def _apply(matrix: Array, vectors: Array) -> Array:
 class Winograd:
     """``tiles`` are ``(..., height, width, C)``, and ``spectra`` are ``(36, ..., C)``."""
 
-    def __init__(self, plan: Plan):
-        self.points = 36
+    points = 36
 
     def forward(self, role: str, tiles: Array, spectra: Array) -> None:
         _sandwich(_pixels_first(tiles), out=Block(spectra.reshape(6, 6, *spectra.shape[1:])), role=role, back=False)

@@ -1,0 +1,151 @@
+"""Depthwise convolution: each channel has a kernel of its own, so a vector's lanes are channels that never mix."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+
+from ...backend import Array
+from ...layers.tensors import Shape
+from ..geometry import Box, Plan
+from . import fft, stencils
+from .boxes import add_patch, boxes, clear_for, read_patch
+from .elementwise import copy
+from .endings import Gradient, Output, box_unit
+from .llvm import LANES
+from .matrices import stack, transpose
+from .programs import SHARES, cut, in_parallel, scratch, spaced
+from .tiles import Tiles
+
+Reader = Callable[[Box, Shape], Array]  # gives the gradient of a box's maps
+
+
+class Direct:
+    width = 32  # the channels at a time: few enough that a patch's rows stay in the fastest cache
+
+    def __init__(self, plan: Plan):
+        self.plan, self.grid = plan, plan.shape.grid
+        self.kernel_shape = (*self.grid.kernel, self.width)
+
+    def boxes(self, least: int) -> list[Box]:
+        unit = box_unit(self.plan, (stencils.rows_at_once(self.grid.outputs[0]), 1))
+        return boxes(self.plan.shape.samples, self.grid, lambda h, w: self.grid.pixels(h, w) * self.width, unit, least)
+
+    def prepare(self, taps: Array, kernels: Array) -> None:
+        copy(taps, out=kernels)
+
+    def forward(self, box: Box, x: Array, kernels: Array, output: Output, channels: slice) -> None:
+        maps = output.room(box, (*box.shape, x.shape[3]), channels)
+        stencils.correlate(self._patch(x, box), kernels[..., : x.shape[3]], self.grid, out=maps)
+        output.finish(maps, box, channels)
+
+    def backward(self, box: Box, x: Array, kernels: Array, read: Reader, dkernels: Array, dx: Array) -> None:
+        dmaps, used = read(box, (*box.shape, x.shape[3])), slice(x.shape[3])
+        sums = scratch("sums", dkernels[..., used].shape)  # a box's own first, since short sums round less
+        copy(0.0, out=sums)
+        stencils.add_tap_gradient(self._patch(x, box), dmaps, self.grid, out=sums)
+        copy(sums, out=dkernels[..., used], add=True)
+        if dx is not None:
+            dpatch = scratch("patch", (*self.grid.patch_shape(box), x.shape[3]))
+            stencils.correlate_back(dmaps, kernels[..., used], self.grid, box, out=dpatch)
+            add_patch(dpatch, self.grid, box, dx)
+
+    def taps(self, dkernels: Array) -> Array:
+        return dkernels
+
+    def _patch(self, x: Array, box: Box) -> Array:
+        return read_patch(x, self.grid, box, width=self.width, copied=True)[..., : x.shape[3]]
+
+
+class Fourier:
+    width = LANES
+
+    def __init__(self, plan: Plan):
+        self.plan, self.grid, self.tiles = plan, plan.shape.grid, Tiles(plan)
+        self.kernel_shape = (*plan.tile, self.width)
+
+    def boxes(self, least: int) -> list[Box]:
+        return self.tiles.boxes(2 * math.prod(self.plan.tile) * self.width, least)
+
+    def prepare(self, taps: Array, kernels: Array) -> None:
+        fft.forward(taps, kernels, self.tiles.spacing["kernel"], scale=2 / math.prod(self.plan.tile))
+
+    def forward(self, box: Box, x: Array, kernels: Array, output: Output, channels: slice) -> None:
+        X = self._spectra(x, box)
+        fft.multiply(X, kernels, out=X, conjugate=True)
+        Y = fft.back(X, self.tiles.outputs, self.tiles.spacing["output"])
+        if self.tiles.count(box)[1:] == (1, 1):
+            return output.finish(Y[:, 0, 0], box, channels)
+        maps = output.room(box, (*self.tiles.whole(box).shape, self.width), channels)
+        copy(Y, out=self.tiles.of_maps(maps))
+        output.finish(maps, box, channels)
+
+    def backward(self, box: Box, x: Array, kernels: Array, read: Reader, dkernels: Array, dx: Array) -> None:
+        X, whole = self._spectra(x, box), self.tiles.whole(box)
+        dY = fft.room("dY", X.shape)
+        fft.forward(self.tiles.of_maps(read(box, (*whole.shape, self.width))), dY, self.tiles.spacing["output"])
+        fft.multiply(X, dY, out=dkernels, conjugate=True, add=True)
+        if dx is not None:
+            fft.multiply(dY, kernels, out=dY)
+            dpatch = scratch("patch", (*self.grid.patch_shape(whole), self.width))
+            copy(0.0, out=dpatch)
+            copy(fft.back(dY, self.tiles.reach), out=self.tiles.of_patch(dpatch), add=True)
+            add_patch(dpatch, self.grid, box, dx)
+
+    def taps(self, dkernels: Array) -> Array:
+        return fft.back(dkernels, self.grid.kernel, self.tiles.spacing["kernel"], scale=2 / math.prod(self.plan.tile))
+
+    def _spectra(self, x: Array, box: Box) -> Array:
+        X = fft.room("X", (*self.tiles.count(box), *self.kernel_shape))
+        fft.forward(self.tiles.of_patch(read_patch(x, self.grid, self.tiles.whole(box), width=self.width)), X)
+        return X
+
+
+def _parts(plan: Plan) -> tuple[Direct | Fourier, list[slice]]:
+    method, channels = (Direct if plan.method == "direct" else Fourier)(plan), plan.shape.groups
+    return method, [slice(start, min(start + method.width, channels)) for start in range(0, channels, method.width)]
+
+
+def prepared_shape(plan: Plan) -> Shape:
+    method, runs = _parts(plan)
+    return len(runs), method.kernel_shape[0], spaced(math.prod(method.kernel_shape[1:]))
+
+
+def _kernels(method: Direct | Fourier, prepared: Array) -> Array:
+    return prepared[..., : math.prod(method.kernel_shape[1:])].reshape(len(prepared), *method.kernel_shape)
+
+
+def prepare(plan: Plan, prepared: Array, weight: Array) -> None:
+    method, runs = _parts(plan)
+    for channels, kernels in in_parallel(zip(runs, _kernels(method, prepared))):
+        taps = kernels if plan.method == "direct" else scratch("taps", (*weight.shape[2:], method.width))
+        transpose(stack(weight[channels], 1, 3), out=stack(taps[..., : len(weight[channels])], 2))
+        if taps is not kernels:
+            method.prepare(taps, kernels)
+
+
+def forward(plan: Plan, output: Output, x: Array, prepared: Array) -> None:
+    method, runs = _parts(plan)
+    all_boxes, kernels = method.boxes(math.ceil(2 / len(runs))), _kernels(method, prepared)
+    tasks = list(itertools.product(all_boxes, zip(runs, kernels)))
+    for some in in_parallel(cut(len(tasks), 8 * SHARES)):  # a task's channels are neighbours in memory
+        for box, (channels, its_kernels) in tasks[some]:
+            method.forward(box, x[..., channels], its_kernels, output, channels)
+
+
+def backward(
+    plan: Plan, gradient: Gradient, dx: Array | None, dweight: Array, x: Array, weight: Array, prepared: Array
+) -> None:
+    """A task has some channels to itself, so no two add to the same numbers."""
+    method, runs = _parts(plan)
+    all_boxes = method.boxes(1)
+    if dx is not None:
+        clear_for(all_boxes, method.grid, dx)
+    for channels, kernels in in_parallel(zip(runs, _kernels(method, prepared))):
+        dkernels, read = fft.room("dK", method.kernel_shape), functools.partial(gradient.read, share=0, filters=channels)
+        copy(0.0, out=dkernels)
+        for box in all_boxes:
+            method.backward(box, x[..., channels], kernels, read, dkernels, None if dx is None else dx[..., channels])
+        taps = scratch("taps", (*weight.shape[2:], len(weight[channels])))
+        copy(method.taps(dkernels)[..., : taps.shape[2]], out=taps)
+        transpose(stack(taps, 2), out=stack(dweight[channels], 1, 3), add=True)
