@@ -8,13 +8,16 @@ from collections.abc import Iterator
 from ..layers.windows import Axis
 from .geometry import ConvShape, Plan, tile_counts, tiles_in_lanes
 
-# Costs, in multiply-adds of one vector within a matrix product.
 LANES = 8  # whatever the processor has, so that all machines choose alike
-PRODUCT_START = 6  # to begin and store one sum
+
+# Costs, in multiply-adds of one vector within a matrix product.
+START = 8  # to begin one sum and store it
+STENCIL_TAP = 1.5  # a multiply-add outside a matrix product
+MOVE = 8  # to copy a vector of pixels in or out
 WINOGRAD_PIXEL = 7  # to transform one pixel of a tile
-FOURIER_LEVEL = 3
-STENCIL_TAP = 1.2
-FETCH = 16  # to bring a kernel's spectrum from beyond the cache
+FOURIER_PASS = 5  # the same, for one pass of an FFT
+FETCH = 16  # to bring a vector of spectra from beyond the cache
+CACHED_PIXELS = 8192  # in a tile that stays in the cache
 
 MOST_PLANE_PAIRS = 16  # of a channel and a filter
 MOST_SPECTRA = 16 << 20  # numbers, for the kernels and for a box
@@ -63,24 +66,51 @@ def _points(plan: Plan) -> int:
 
 
 def cost(plan: Plan) -> float:
+    """Of a forward and a backward pass."""
+    return _direct_cost(plan) if plan.method == "direct" else _tiled_cost(plan)
+
+
+def _vectors(count: int) -> int:
+    return math.ceil(count / LANES)
+
+
+def _product(rows: int, depth: int, columns: int) -> float:
+    return rows * _vectors(columns) * (depth + START)
+
+
+def _direct_cost(plan: Plan) -> float:
     samples, groups, channels, filters, grid = plan.shape
-    outputs = samples * math.prod(grid.outputs)
+    (height, width), taps = grid.outputs, grid.taps
+    outputs, pixels = samples * height * width, samples * grid.pixels(height, width)
     if plan.lanes == "filters":
-        vectors = groups * math.ceil(filters / LANES)
-        inputs, maps = math.ceil(groups * channels / LANES), math.ceil(groups * filters / LANES)
+        run = grid.cols.kernel if groups == grid.cols.dilation == 1 else 1  # of taps that lie side by side
+        dx = _product(outputs * taps // run, filters, run * channels)
+        products = groups * (2 * _product(outputs, taps * channels, filters) + dx)
+        return products + MOVE * (pixels * _vectors(groups * channels) + outputs * _vectors(groups * filters))
+    if plan.lanes == "channels":
+        there, back = outputs * _vectors(groups), samples * math.prod(grid.size) * _vectors(groups)
+    else:  # a stride along the rows leaves one lane in use
+        there = groups * channels * filters * samples * height * (_vectors(width) if grid.cols.stride == 1 else width)
+        back = groups * channels * filters * samples * grid.size[0] * _vectors(grid.size[1])
+    return (2 * there + back) * (taps * STENCIL_TAP + MOVE)
+
+
+def _tiled_cost(plan: Plan) -> float:
+    _, groups, channels, filters, _ = plan.shape
+    pixels, points, tiles = math.prod(plan.tile), _points(plan), math.prod(tile_counts(plan))
+    passes = sum(math.ceil(math.log2(size) / 4) for size in (plan.tile[0], plan.tile[1] // 2))
+    transform = WINOGRAD_PIXEL if plan.method == "winograd" else FOURIER_PASS * passes
+    transform = pixels * (transform + MOVE + FETCH * (pixels > CACHED_PIXELS))
+    if plan.lanes == "filters":
+        inputs, maps = _vectors(groups * channels), _vectors(groups * filters)
+        products = _product(tiles, channels, filters) + _product(channels, tiles, filters) + _product(tiles, filters, channels)
+        mixing, kernels = points * groups * products, channels * maps
+        mixing += FETCH * points * (kernels + tiles * (inputs + maps) * (points * kernels > 6144))
     elif plan.lanes == "channels":
-        vectors = inputs = maps = math.ceil(groups / LANES)
+        inputs = maps = kernels = _vectors(groups)
+        mixing = tiles * kernels * pixels * MOVE
     else:
-        vectors, inputs, maps = groups * filters, groups * channels, groups * filters
-        outputs = outputs // grid.outputs[1] * math.ceil(grid.outputs[1] / (LANES if grid.cols.stride == 1 else 1))
-    if plan.method == "direct":
-        return outputs * vectors * (grid.taps * channels * (1 if plan.lanes == "filters" else STENCIL_TAP) + PRODUCT_START)
-    tiles = tiles_in_lanes(plan, LANES)[1] if plan.lanes == "pixels" else math.prod(tile_counts(plan))
-    pixels = math.prod(plan.tile)
-    transform = pixels * (FOURIER_LEVEL * math.log2(pixels) if plan.method == "fft" else WINOGRAD_PIXEL)
-    if plan.lanes == "filters":
-        mixing, kernels = _points(plan) * vectors * (channels + PRODUCT_START), channels * maps
-    else:
-        mixing = pixels * vectors * channels * PRODUCT_START
-        kernels = maps if plan.lanes == "channels" else math.ceil(vectors * channels / LANES)
-    return tiles * (transform * (inputs + maps) + mixing) + kernels * (transform + _points(plan) * FETCH)
+        tiles, inputs, maps = tiles_in_lanes(plan, LANES)[1], groups * channels, groups * filters
+        kernels = inputs * filters
+        mixing = (tiles + 8) * kernels * pixels * MOVE
+    return mixing + transform * (tiles * (3 * inputs + 2 * maps) + 2 * kernels)

@@ -47,12 +47,21 @@ def read_patch(
     real, shape = x[pixels], (*grid.patch_shape(box), width or x.shape[3])
     if real.shape == shape and not copied:
         return real
-    patch = scratch("patch", shape)
-    if real.shape[:3] != shape[:3]:
-        copy(fill, out=patch)
+    patch = scratch("patch", shape, spaced_from=2 if copied else None)
+    fill_round(patch, inside._replace(samples=slice(0, len(real))), fill)
     if real.size:
         copy(real, out=patch[inside][: len(real), ..., : x.shape[3]])
     return patch
+
+
+def fill_round(patch: Array, inside: Box, fill: float = 0.0) -> None:
+    """Fill at least what is not ``inside``."""
+    samples, rows, cols = inside
+    if 2 * math.prod(inside.shape) < math.prod(patch.shape[:3]) or samples.stop < len(patch):
+        return copy(fill, out=patch)
+    for edge in patch[:, : rows.start], patch[:, rows.stop :], patch[:, rows, : cols.start], patch[:, rows, cols.stop :]:
+        if edge.size:
+            copy(fill, out=edge)
 
 
 def windows(patch: Array, grid: Grid) -> Array:
@@ -71,11 +80,10 @@ def apart(all_boxes: list[Box], grid: Grid, dx: Array | None, clear: bool = True
     """
     if dx is not None and clear:
         clear_for(all_boxes, grid, dx)
-    by_samples = [list(group) for _, group in itertools.groupby(all_boxes, lambda box: box.samples.start)]
     if dx is None:
         rounds = [[[box] for box in all_boxes]]
-    elif len(by_samples) >= SHARES:
-        rounds = [by_samples]
+    elif len(by_samples(all_boxes)) >= SHARES:
+        rounds = [by_samples(all_boxes)]
     else:  # in rounds, as the squares of one colour on a chessboard
         colours = [_colours(grid.axes[i], [box[1 + i] for box in all_boxes]) for i in range(2)]
         by_colour = collections.defaultdict(list)
@@ -86,6 +94,10 @@ def apart(all_boxes: list[Box], grid: Grid, dx: Array | None, clear: bool = True
         for share, some in in_parallel(enumerate(cut(len(groups), SHARES))):
             for box in itertools.chain(*groups[some]):
                 yield share, box
+
+
+def by_samples(all_boxes: list[Box]) -> list[list[Box]]:
+    return [list(group) for _, group in itertools.groupby(all_boxes, lambda box: box.samples.start)]
 
 
 def _colours(axis: Axis, runs: list[slice]) -> dict[int, int]:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from ...backend import Array
 from ...layers.tensors import Shape
 from ..geometry import Box, Plan
-from . import fft, stencils
-from .boxes import add_patch, boxes, clear_for, read_patch
+from . import direct, fft, stencils
+from .boxes import add_patch, boxes, by_samples, clear_for, read_patch
 from .elementwise import copy
 from .endings import Gradient, Output, box_unit
 from .llvm import LANES
@@ -21,23 +21,21 @@ Reader = Callable[[Box, Shape], Array]  # gives the gradient of a box's maps
 
 
 class Direct:
-    width = 32  # the channels at a time: few enough that a patch's rows stay in the fastest cache
-
     def __init__(self, plan: Plan):
         self.plan, self.grid = plan, plan.shape.grid
+        self.width = 64 if plan.shape.groups > 64 else 32  # the channels at a time: a patch's rows stay in the cache
         self.kernel_shape = (*self.grid.kernel, self.width)
 
     def boxes(self, least: int) -> list[Box]:
         unit = box_unit(self.plan, (stencils.rows_at_once(self.grid.outputs[0]), 1))
         return boxes(self.plan.shape.samples, self.grid, lambda h, w: self.grid.pixels(h, w) * self.width, unit, least)
 
-    def prepare(self, taps: Array, kernels: Array) -> None:
-        copy(taps, out=kernels)
-
     def forward(self, box: Box, x: Array, kernels: Array, output: Output, channels: slice) -> None:
         maps = output.room(box, (*box.shape, x.shape[3]), channels)
-        stencils.correlate(self._patch(x, box), kernels[..., : x.shape[3]], self.grid, out=maps)
-        output.finish(maps, box, channels)
+        ending = output.ending(channels) if stencils.is_one_part(self.grid) and not self.plan.pool else None
+        stencils.correlate(self._patch(x, box), kernels[..., : x.shape[3]], self.grid, ending, out=maps)
+        if not ending:
+            output.finish(maps, box, channels)
 
     def backward(self, box: Box, x: Array, kernels: Array, read: Reader, dkernels: Array, dx: Array) -> None:
         dmaps, used = read(box, (*box.shape, x.shape[3])), slice(x.shape[3])
@@ -120,7 +118,7 @@ def prepare(plan: Plan, prepared: Array, weight: Array) -> None:
     for channels, kernels in in_parallel(zip(runs, _kernels(method, prepared))):
         taps = kernels if plan.method == "direct" else scratch("taps", (*weight.shape[2:], method.width))
         transpose(stack(weight[channels], 1, 3), out=stack(taps[..., : len(weight[channels])], 2))
-        if taps is not kernels:
+        if isinstance(method, Fourier):
             method.prepare(taps, kernels)
 
 
@@ -136,16 +134,20 @@ def forward(plan: Plan, output: Output, x: Array, prepared: Array) -> None:
 def backward(
     plan: Plan, gradient: Gradient, dx: Array | None, dweight: Array, x: Array, weight: Array, prepared: Array
 ) -> None:
-    """A task has some channels to itself, so no two add to the same numbers."""
+    """A task has some samples and channels to itself, so no two add to the same pixels."""
     method, runs = _parts(plan)
-    all_boxes = method.boxes(1)
+    all_boxes = method.boxes(min(plan.shape.samples, SHARES))
+    groups = by_samples(all_boxes)
+    shares = cut(len(groups), 2 * SHARES // len(runs) if len(runs) > 1 else SHARES)
+    sums = scratch("dweight", (len(shares), *weight.shape[2:], 1, len(weight)), shared=True, spaced_from=4)
     if dx is not None:
         clear_for(all_boxes, method.grid, dx)
-    for channels, kernels in in_parallel(zip(runs, _kernels(method, prepared))):
-        dkernels, read = fft.room("dK", method.kernel_shape), functools.partial(gradient.read, share=0, filters=channels)
+    tasks = itertools.product(enumerate(shares), zip(runs, _kernels(method, prepared)))
+    for (share, some), (channels, kernels) in in_parallel(tasks):
+        dkernels = fft.room("dK", method.kernel_shape)
         copy(0.0, out=dkernels)
-        for box in all_boxes:
+        read = functools.partial(gradient.read, share=share, filters=channels)
+        for box in itertools.chain(*groups[some]):
             method.backward(box, x[..., channels], kernels, read, dkernels, None if dx is None else dx[..., channels])
-        taps = scratch("taps", (*weight.shape[2:], len(weight[channels])))
-        copy(method.taps(dkernels)[..., : taps.shape[2]], out=taps)
-        transpose(stack(taps, 2), out=stack(dweight[channels], 1, 3), add=True)
+        copy(method.taps(dkernels)[..., : len(weight[channels])], out=sums[share, :, :, 0, channels])
+    direct.add_to_gradient(sums, dweight)

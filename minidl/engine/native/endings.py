@@ -4,6 +4,7 @@ The bias and the ReLU both keep the order of a channel's values. So they can wai
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -36,6 +37,10 @@ class Output:
             return self.y[box][..., filters]
         return scratch("maps", shape)
 
+    def ending(self, filters: slice) -> tuple[Any, float]:
+        """The bias, and the floor for a ReLU."""
+        return 0.0 if self.bias is None else self.bias[filters], floor_for(self.plan.relu)
+
     def finish(self, maps: Array, box: Box, filters: slice = slice(None)) -> None:
         index = (*_pooled(self.plan, box), filters)
         y = self.y[index]
@@ -45,7 +50,7 @@ class Output:
             take_maxima(maps, self.plan.pool, y, None if self.winners is None else self.winners[index])
             maps, in_place = y, True
         if self.bias is not None or self.plan.relu or not in_place:
-            sum_at_least(maps, 0.0 if self.bias is None else self.bias[filters], floor_for(self.plan.relu), out=y)
+            sum_at_least(maps, *self.ending(filters), out=y)
 
 
 class Gradient:

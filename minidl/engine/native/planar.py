@@ -45,7 +45,7 @@ class Direct:
         for channels, filters in _groups(self.plan):
             maps = [output.room(box, (*box.shape, 1), f) for f in filters]
             for c, channel in enumerate(channels):
-                patch = read_patch(x[..., channel], self.grid, box)
+                patch = self._patch(x[..., channel], box)
                 for f, out in zip(filters, maps):
                     stencils.correlate(patch, kernels[f.start, c], self.grid, out=out, add=c > 0)
             for f, out in zip(filters, maps):
@@ -54,7 +54,7 @@ class Direct:
     def backward(self, box: Box, x: Array, kernels: Array, gradient: Gradient, share: int, dk: Array, dx: Array) -> None:
         for channels, filters in _groups(self.plan):
             for c, channel in enumerate(channels):
-                patch, dpatch = read_patch(x[..., channel], self.grid, box), scratch("dpatch", (*self.grid.patch_shape(box), 1))
+                patch, dpatch = self._patch(x[..., channel], box), scratch("dpatch", (*self.grid.patch_shape(box), 1))
                 for f in filters:
                     dmaps = gradient.read(box, (*box.shape, 1), share if c == 0 else None, f)
                     self._add_tap_gradient(patch, dmaps, dk[f.start, c])
@@ -62,6 +62,10 @@ class Direct:
                         stencils.correlate_back(dmaps, kernels[f.start, c], self.grid, box, out=dpatch, add=f != filters[0])
                 if dx is not None:
                     add_patch(dpatch, self.grid, box, dx[..., channel])
+
+    def _patch(self, plane: Array, box: Box) -> Array:
+        """A copy's rows do not evict each other, which matters once each is used several times."""
+        return read_patch(plane, self.grid, box, copied=self.grid.taps > 16)
 
     def _add_tap_gradient(self, patch: Array, dmaps: Array, dk: Array) -> None:
         """Each column has its own sums, which are then folded into one vector."""

@@ -6,14 +6,16 @@ Several output rows are summed at once in registers, and share each pixel that i
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from ...backend import Array
 from ...layers.windows import Axis
 from ..geometry import Box, Grid
-from .boxes import windows
+from .boxes import fill_round, windows
 from .elementwise import copy
+from .llvm import Vector, where
 from .programs import cut, scratch
 from .sweeps import Block, sweep
 
@@ -26,11 +28,11 @@ def _meetings(rows: int, taps: tuple[int, ...], stride: int, dilation: int) -> l
 
 
 @sweep
-def _sums(pixels: Array, taps: Array, *, rows: int, stride: int, dilation: int) -> list[Array]:
-    sums = [0] * rows
+def _sums(pixels: Array, taps: Array, bias: Vector, floor: Vector, *, rows: int, stride: int, dilation: int) -> Any:
+    sums = [bias] * rows
     for v, row, i, u in _meetings(rows, taps.shape, stride, dilation):
         sums[i] += pixels[row, v] * taps[u, v]
-    return sums
+    return [where(floor, ">", total, floor, total) for total in sums]
 
 
 @sweep
@@ -62,12 +64,17 @@ def _blocks(patch: Array, grid: Grid, maps: Array, most: tuple[int, int]) -> Ite
                 yield Block(pixels), Block(outputs.transpose(2, 3, 0, 1, 4, 5)), (down, across)
 
 
-def correlate(patch: Array, taps: Array, grid: Grid, *, out: Array, add: bool = False) -> None:
-    """``taps`` is ``(kh, kw, lanes)``."""
+def is_one_part(grid: Grid) -> bool:
+    return max(grid.kernel) <= MOST_TAPS
+
+
+def correlate(patch: Array, taps: Array, grid: Grid, ending: Any = None, *, out: Array, add: bool = False) -> None:
+    """``taps`` is ``(kh, kw, lanes)``. A kernel of one part can take an ``ending``: a bias, and a floor for the sums."""
+    ending = ending or (0.0, -math.inf)
     steps = {"stride": grid.rows.stride, "dilation": grid.rows.dilation}
     for pixels, outputs, part in _blocks(patch, grid, out, (MOST_TAPS, MOST_TAPS)):
         later = add or any(run.start for run in part)
-        _sums(pixels, Block(taps[part]), out=outputs, add=later, rows=len(outputs.array), **steps)
+        _sums(pixels, Block(taps[part]), *ending, out=outputs, add=later, rows=len(outputs.array), **steps)
 
 
 def add_tap_gradient(patch: Array, dmaps: Array, grid: Grid, *, out: Array) -> None:
@@ -81,9 +88,12 @@ def correlate_back(dmaps: Array, taps: Array, grid: Grid, box: Box, *, out: Arra
     """The gradient of the patch's real pixels: the same sum with the kernel turned round, over a framed ``dmaps``."""
     inside = grid.locate(box)[1]
     back = grid._replace(rows=grid.rows._replace(stride=1), cols=grid.cols._replace(stride=1))
-    framed = scratch("framed", (len(out), *map(Axis.reach, back.axes, out.shape[1:3]), out.shape[3]))
-    copy(0.0, out=framed)
+    framed = scratch("framed", (len(out), *map(Axis.reach, back.axes, out.shape[1:3]), out.shape[3]), spaced_from=2)
     rows, cols = (slice(a.span - 1, a.span - 1 + n * a.stride, a.stride) for a, n in zip(grid.axes, box.shape[1:]))
+    if grid.rows.stride == grid.cols.stride == 1:
+        fill_round(framed, Box(slice(0, len(framed)), rows, cols))
+    else:
+        copy(0.0, out=framed)
     copy(dmaps, out=framed[:, rows, cols])
     if all(inside.shape):
         correlate(framed[:, inside.rows.start :, inside.cols.start :], taps[::-1, ::-1], back, out=out[inside], add=add)

@@ -93,7 +93,7 @@ def _loops(layouts: tuple[tuple[Shape, Shape, int], ...], inputs: int) -> tuple[
     forms, words = [], []
     for i, (sizes, strides, skip) in enumerate(layouts):
         table = offsets(tuple(size for size, _ in planes), tuple(each[i] for _, each in planes))
-        forms.append(_Form(sizes[:skip], steps[i] == 0, strides[1] // 4 if skip and abs(strides[1]) in (4, 128) else None))
+        forms.append(_Form(sizes[:skip], steps[i] == 0, strides[1] // 4 if skip and abs(strides[1]) in (4, 128, 256) else None))
         words.append([table, *(step // 4 for step in (row_steps[i], *(strides[:2] if skip else (0, 0))))])
     return (math.prod(size for size, _ in planes), rows, width), tuple(forms), words
 
