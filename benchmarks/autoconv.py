@@ -9,7 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 import minidl as dl
-from minidl.engine import choice, compiler, convolving
+from minidl.engine import choice, convolving, passes
 
 TUNING_SEED, CHECK_SEED = 1, 4  # the constants in choice.py were set on the first 400 shapes of the first
 
@@ -47,10 +47,13 @@ def rivals(layer, x_shape):
 def measure(layer, x_shape, plans, rounds=5):
     """Median seconds, forward and backward, for each plan, in interleaved rounds. The channels lie last in memory."""
     samples, channels, *size = x_shape
-    x, net = np.random.default_rng(0).random((samples, *size, channels), np.float32).transpose(0, 3, 1, 2), dl.compile(layer)
+    x, net = (
+        np.random.default_rng(0).random((samples, *size, channels), np.float32).transpose(0, 3, 1, 2),
+        dl.compile(layer),
+    )
 
     def run(plan):
-        with mock.patch.object(choice, "choose", lambda *_: plan), mock.patch.object(compiler, "PASS", 0):
+        with mock.patch.object(choice, "choose", lambda *_: plan), mock.patch.object(passes, "PASS", 0):
             start = time.perf_counter()
             net.backward(*net.forward(x))
             return time.perf_counter() - start
@@ -67,7 +70,9 @@ def check(count):
     for _, (layer, shape) in zip(tqdm(range(count), disable=None), unseen):
         plans = rivals(layer, shape)
         times = measure(layer, shape, plans)
-        losses.append((times[0] / min(times), f"{layer} on {shape}, {plans[0][1:4]} for {plans[np.argmin(times)][1:4]}"))
+        losses.append(
+            (times[0] / min(times), f"{layer} on {shape}, {plans[0][1:4]} for {plans[np.argmin(times)][1:4]}")
+        )
     hits = sum(loss <= 1.2 for loss, _ in losses)
     print(f"within 20% of the quickest method on {hits} of {count} unseen shapes ({hits / count:.1%}); the worst:")
     for loss, case in sorted(losses, reverse=True)[:5]:
@@ -78,7 +83,11 @@ def chart(path):
     from matplotlib.figure import Figure
 
     figure, kernels = Figure(figsize=(10, 3.3), layout="constrained"), [1, 3, 5, 7, 9, 11, 15, 21]
-    cases = {"16 to 16 channels": (8, 16, 1, 64), "depthwise, 96 channels": (8, 96, 96, 56), "one image": (1, 1, 1, 1024)}
+    cases = {
+        "16 to 16 channels": (8, 16, 1, 64),
+        "depthwise, 96 channels": (8, 96, 96, 56),
+        "one image": (1, 1, 1, 1024),
+    }
     for axes, (title, (samples, channels, groups, size)) in zip(figure.subplots(1, 3), cases.items()):
         times, shape = [], (samples, channels, size, size)
         for k in kernels:

@@ -107,19 +107,52 @@ def both_passes(who, shape, filters, k, groups=1, padding=0):
     return run
 
 
-def matching(who, photo=False):
-    """Returns the scores around the match: the peers lose accuracy in a photo's flat parts."""
-    image = np.random.default_rng(0).random((1024, 1024), np.float32)
-    if photo:  # a nearly flat sky can make minidl redo a tile in float64
-        from skimage import data
+def depthwise(who, samples, channels, side, k, backward=False):
+    """One padded layer. Its input lies in memory as a layer before it would leave it."""
+    x, weight = noise(samples, side, side, channels).transpose(0, 3, 1, 2), noise(channels, 1, k, k, seed=1) / k
+    if who == "minidl":
+        layer = dl.AutoConv(channels, channels, k, padding=k // 2, groups=channels, bias=False)
+        layer.load_state_dict({"weight": weight})
+        fast = dl.compile(layer)
+        return (lambda: fast.backward(*fast.forward(x))[0, 0]) if backward else lambda: fast(x)[0, 0]
+    torch, convolve = torch_convolution(who)
+    order = torch.channels_last if who == "channels_last" else torch.contiguous_format
+    x, weight = (torch.from_numpy(array).contiguous(memory_format=order) for array in (x, weight))
+    inputs = x.requires_grad_(backward), weight.requires_grad_(backward)
 
-        image = np.tile(data.camera(), (2, 2)) / np.float32(255)
-    template, near = image[130:180, 220:270].copy(), np.s_[120:140, 210:230]
+    def run():
+        y = convolve(x, weight, padding=k // 2, groups=channels)
+        return (torch.autograd.grad(y, inputs, y.detach())[0] if backward else y).numpy()[0, 0]
+
+    return run
+
+
+def picture(kind):
+    """``(C, 1024, 1024)``. A photo has a nearly flat sky, and a screenshot has windows that are exactly flat."""
+    from skimage import data
+
+    colour, random = kind.startswith("colour"), np.random.default_rng(0)
+    if kind.endswith("photo"):
+        image = data.astronaut().transpose(2, 0, 1) if colour else data.camera()[None]
+        return np.tile(image, (1, 2, 2)) / np.float32(255)
+    image = np.ones((3 if colour else 1, 1024, 1024), np.float32)
+    for top, left, height, width in random.integers(20, [900, 900, 200, 400], (25, 4)):
+        image[:, top : top + height, left : left + width] = random.integers(256, size=(len(image), 1, 1)) / 255
+    for top, left in (120, 200), (500, 100), (800, 600):
+        image[:, top : top + 100, left : left + 300] = data.page()[20:120, 20:320] / 255
+    return image
+
+
+def matching(who, kind):
+    """Returns the scores around the match: the peers lose accuracy in flat parts."""
+    image = picture(kind)
+    template, near = image[:, 130:180, 220:270].copy(), np.s_[120:140, 210:230]
     if who == "minidl":
         return lambda: dl.match_template(image, template)[near]
+    image, template = (np.ascontiguousarray(array.transpose(1, 2, 0)) for array in (image, template))
     if who == "scikit-image":
         from skimage.feature import match_template
 
-        return lambda: match_template(image, template)[near]
+        return lambda: match_template(image[..., 0], template[..., 0])[near]
     cv2 = opencv()
     return lambda: cv2.matchTemplate(image, template, cv2.TM_CCOEFF_NORMED)[near]

@@ -42,7 +42,11 @@ def lenet():
 
 
 def dense():
-    return (dl.Flatten(), dl.Affine(784, 500), dl.ReLU(), dl.Affine(500, 300), dl.ReLU(), dl.Affine(300, 10)), (1, 28, 28)
+    return (dl.Flatten(), dl.Affine(784, 500), dl.ReLU(), dl.Affine(500, 300), dl.ReLU(), dl.Affine(300, 10)), (
+        1,
+        28,
+        28,
+    )
 
 
 OTHERS = {net.__name__: net for net in (odd, strided, bottlenecks, lenet, dense)}

@@ -1,8 +1,9 @@
-"""Seconds and peak memory of large jobs, each in a new process. Linux only."""
+"""Seconds and peak memory of large jobs, each in a new process. Linux only. An argument picks jobs by name."""
 
 import multiprocessing
 import re
 import statistics
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -23,6 +24,11 @@ def layer(kind, shape, filters, k):
 def photo():
     image = np.random.default_rng(0).random((3, 4000, 6000), np.float32)
     return lambda: dl.find_matches(image, image[:, 1000:1100, 2000:2100])
+
+
+def two_photos():
+    image = np.random.default_rng(0).random((2100, 3100), np.float32)
+    return lambda: dl.align(image[:2000, :3000], image[100:, 100:])
 
 
 def training(epochs):
@@ -47,6 +53,7 @@ JOBS = {
     "`Conv`, 50×50 on 1024×1024": partial(layer, "Conv", (1, 1, 1024, 1024), 1, 50),
     "`FFTConv`, 128 to 128 channels, 15×15 on 256×256": partial(layer, "FFTConv", (1, 128, 256, 256), 128, 15),
     "`find_matches`, 100×100 in 24 colour megapixels": photo,
+    "`align`, 6 grey megapixels": two_photos,
     "`read_dataset`, CSV of 42,000 rows": partial(kaggle_csv, 10),
     "`read_dataset`, CSV of 420,000 rows": partial(kaggle_csv, 100),
     "`fit`, `mnist_cnn`, 1 epoch": partial(training, 1),
@@ -65,8 +72,9 @@ def measure(setup):
 
 
 if __name__ == "__main__":
+    only = sys.argv[1] if len(sys.argv) > 1 else ""
     print("| Work | Seconds | Peak memory of the process |\n| --- | --- | --- |")
-    for name, setup in JOBS.items():
+    for name, setup in ((name, setup) for name, setup in JOBS.items() if only in name):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             seconds, megabytes = pool.submit(measure, setup).result()
         print(f"| {name} | {seconds:.3g} | {megabytes:,.0f} MB |", flush=True)

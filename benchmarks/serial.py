@@ -19,7 +19,9 @@ def main():
     dl.fit(net, optimizer, train[:1024], epochs=1, progress=False)
     shared.clear()
     seconds = dl.fit(net, optimizer, train[:32000], epochs=1, progress=False)[0].seconds
-    print(f"a step takes {seconds / 500 * 1e3:.2f} ms, and {1 - sum(shared) / seconds:.1%} of it is on one thread alone")
+    print(
+        f"a step takes {seconds / 500 * 1e3:.2f} ms, and {1 - sum(shared) / seconds:.1%} of it is on one thread alone"
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Print minidl's time over each peer's, as installed and with page faults off for all."""
 
 import argparse
+import itertools
 import os
 from functools import partial
 
@@ -22,10 +23,9 @@ def against(work, *peers):
     return partial(work, "minidl"), {peer: partial(work, peer) for peer in peers}
 
 
-def matching(peer, target):
-    for image in ("noise", "a photo"):
-        contenders = against(partial(kernels.matching, photo=image != "noise"), peer)
-        yield f"`match_template`, 50×50 in 1024×1024 of {image}", peer, target, *contenders
+def matching(peer, *kinds):
+    for kind in kinds:
+        yield f"`match_template`, 50×50 in a {kind}", peer, 1.0, *against(partial(kernels.matching, kind=kind), peer)
 
 
 def headline():
@@ -43,10 +43,18 @@ def others():
 
 
 def images():
-    for k in KERNEL_SIZES:
+    for k in 3, 4, 5, 6, 7, 8, 9, 11, 13, *KERNEL_SIZES[1:]:
         contenders = against(partial(kernels.one_image, k=k), "filter2D", "matchTemplate")
         yield f"`conv2d`, 1024×1024, k = {k}", "OpenCV, the quicker", 1.0, *contenders
-    yield from matching("OpenCV", 1.5)
+    yield from matching("OpenCV", "grey photo", "colour photo", "grey screenshot", "colour screenshot")
+
+
+def depthwise():
+    shapes = [(96, 56), (192, 28), (384, 14), (768, 7)]
+    for backward, samples, (channels, side), k in itertools.product((False, True), (1, 16), shapes, (3, 7, 13)):
+        work = partial(kernels.depthwise, samples=samples, channels=channels, side=side, k=k, backward=backward)
+        name = f"Depthwise {samples}×{channels}×{side}×{side}, k = {k}, {'both passes' if backward else 'forward'}"
+        yield name, "PyTorch, the quicker", 0.8 if backward else 1.2, *against(work, "PyTorch", "channels_last")
 
 
 def methods():
@@ -65,7 +73,7 @@ def methods():
 
 def large():
     for k in KERNEL_SIZES:
-        for peer, limit in ("scipy", 0.5), ("PyTorch", 0.25):
+        for peer, limit in ("scipy", 0.4), ("PyTorch", 0.25):
             yield f"Seven layers, k = {k}", peer, limit, *against(partial(kernels.seven_layers, k=k), peer)
     layers = {
         "8×16×128×128, 16 filters of 15×15": {"shape": (8, 16, 128, 128), "filters": 16, "k": 15},
@@ -74,7 +82,13 @@ def large():
     for name, sizes in layers.items():
         for peers in ("PyTorch", "channels_last"), ("fft-conv-pytorch",):
             yield f"{name}, both passes", peers[0], 0.5, *against(partial(kernels.both_passes, **sizes), *peers)
-    yield from matching("scikit-image", 0.5)
+    yield from matching("scikit-image", "grey photo")
+
+
+def wide():
+    work = partial(kernels.both_passes, shape=(1, 128, 256, 256), filters=128, k=15)
+    contenders = against(work, "PyTorch", "channels_last", "fft-conv-pytorch")
+    yield "128 to 128 channels, 15×15 on 256×256, both passes", "The quickest in PyTorch", 0.7, *contenders
 
 
 def batches():
@@ -89,7 +103,7 @@ def gpu():
         yield f"Seven layers, k = {k}, GPU", "cuDNN", 0.5 if k >= 30 else None, *contenders
 
 
-TABLES = {table.__name__: table for table in (headline, others, images, methods, large, batches, gpu)}
+TABLES = {table.__name__: table for table in (headline, others, images, depthwise, methods, large, wide, batches, gpu)}
 
 
 def milliseconds(value):
@@ -101,14 +115,18 @@ def main():
     parser.add_argument("table", nargs="?", choices=TABLES, default="headline")
     parser.add_argument("--only", default="", metavar="TEXT", help="just the rows whose name holds this")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--quick", action="store_true", help="only with page faults off, which is the peers' best")
     args = parser.parse_args()
-    os.environ["PYTHONWARNINGS"] = "ignore::UserWarning,ignore::DeprecationWarning"  # fft-conv-pytorch warns on every call
-    print("| Work | Peer | Target | As installed | Page faults off |\n| --- | --- | --- | --- | --- |")
+    os.environ["PYTHONWARNINGS"] = (
+        "ignore::UserWarning,ignore::DeprecationWarning"  # fft-conv-pytorch warns on every call
+    )
+    print("| Work | Peer | Target |" + " As installed |" * (not args.quick) + " Page faults off |")
+    print("| --- " * (5 - args.quick) + "|")
     for work, peer, target, ours, peers in TABLES[args.table]():
         if args.only not in work:
             continue
         cells = []
-        for environment in ({}, NO_PAGE_FAULTS):
+        for environment in ({}, NO_PAGE_FAULTS)[args.quick :]:
             times = race({"ours": ours, **peers}, args.rounds, environment, agree="spectral" not in work)
             share, our_ms, their_ms = ratio(times, "ours", peers)
             missed = " **missed**" if target and share > target else ""

@@ -1,11 +1,13 @@
 import importlib.util
 import subprocess
 import sys
+from unittest import mock
 
 import cupy_on_cpu
 import pytest
 
 import minidl as dl
+from minidl.engine import memory, passes, switch
 
 
 def has_gpu():
@@ -22,6 +24,23 @@ if not (REAL_GPU or NO_GPU):
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail any test that would be skipped")
+    parser.addoption("--seeds", type=int, default=4, help="random cases for each of the engine's property tests")
+    parser.addoption("--lanes", type=int, choices=[8, 16], help="the engine's vector width: AVX2's or AVX-512's")
+
+
+def pytest_configure(config):
+    """LLVM can run vectors of either width on any processor."""
+    if lanes := config.getoption("--lanes"):
+        import numba  # noqa: F401 (it must see the true features)
+
+        with mock.patch("llvmlite.binding.get_host_cpu_features") as features:
+            features().flatten.return_value = "+avx512f" if lanes == 16 else "+avx2"
+            assert importlib.import_module("minidl.engine.native.llvm").LANES == lanes
+
+
+def pytest_generate_tests(metafunc):
+    if "case" in metafunc.fixturenames and metafunc.definition.get_closest_marker("seeds"):
+        metafunc.parametrize("case", range(metafunc.config.getoption("--seeds")))
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -65,6 +84,29 @@ def emulator():
 def prepare(request):
     """Leaves a layer as it is, or compiles it."""
     return dl.compile if request.param == "compiled" else lambda layer: layer
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """The engine takes even the smallest pass of a compiled net."""
+    monkeypatch.setattr(passes, "PASS", 0)
+
+
+@pytest.fixture
+def unpooled(monkeypatch):
+    """For measuring memory: call it with the work, which it compiles. From then on the engine keeps no arrays."""
+
+    def warm_up(work):
+        monkeypatch.setattr(memory, "MOST_BYTES", 0)
+        monkeypatch.setattr(memory, "MOST_SPARE_BYTES", 0)
+        if switch.native():
+            team = sys.modules["minidl.engine.native.team"]
+            monkeypatch.setattr(team, "current", team.Team(2))
+        work()
+        memory._blocks.clear()
+        memory._spare.clear()
+
+    return warm_up
 
 
 @pytest.fixture(scope="session")

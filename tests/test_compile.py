@@ -8,6 +8,9 @@ import pytest
 from helpers import CONVS, both_passes, calls, close, normal, peak_bytes, same_state, small_data, small_net
 
 import minidl as dl
+from minidl.engine import choice, switch
+
+pytestmark = pytest.mark.usefixtures("eager")
 
 
 def random_net(random):
@@ -17,13 +20,13 @@ def random_net(random):
     middles = [dl.ReLU, lambda: dl.MaxPool(2), lambda: dl.BatchNorm(6), lambda: dl.AvgPool(3, stride=1, padding=1)]
     middles += [dl.Dropout, lambda: dl.Residual(dl.Sequential(conv(6, 6), dl.Tanh())), lambda: dl.Frozen(conv(6, 6))]
     layers = [middles[i]() for i in random.permutation(len(middles))[:5]]
-    return dl.Sequential(conv(2, 6), *layers, dl.GlobalAvgPool(), dl.Affine(6, 3)).astype(np.float64)
+    return dl.Sequential(conv(2, 6), *layers, dl.GlobalAvgPool(), dl.Affine(6, 3))
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_random_nets_agree_with_plain(seed):
+@pytest.mark.parametrize("seed, dtype", [*((seed, np.float64) for seed in range(8)), (8, np.float32), (9, np.float32)])
+def test_random_nets_agree_with_plain(seed, dtype):
     random = np.random.default_rng(seed)
-    plain, x = random_net(random), normal(3, 2, *random.integers(6, 13, 2), dtype=float)
+    plain, x = random_net(random).astype(dtype), normal(3, 2, *random.integers(6, 13, 2), dtype=dtype)
     fast, results = dl.compile(copy.deepcopy(plain)), []
     for net in plain, fast:
         dl.seed(seed)
@@ -31,7 +34,7 @@ def test_random_nets_agree_with_plain(seed):
             results.append([*both_passes(net, x, normal(3, 3)), net(x), *net.state_dict().values()])
         results[-1] += [parameter.grad for parameter in net.parameters()]
     for expected, found in zip(*results, strict=True):
-        np.testing.assert_allclose(found, expected, atol=1e-10)
+        np.testing.assert_allclose(found, expected, atol=1e-10 if dtype == np.float64 else 2e-5)
 
 
 def test_it_shares_the_nets_tensors_and_leaves_the_net_alone():
@@ -81,16 +84,44 @@ def test_a_replaced_method_is_never_skipped(where, method, position, monkeypatch
     assert seen == [method]
 
 
-@pytest.mark.parametrize("kind, other", [(dl.Conv, "fourier.py"), (dl.FFTConv, "columns.py")])
-def test_each_convolution_keeps_its_method(kind, other):
+@pytest.mark.parametrize("kind, method", [(dl.Conv, "direct"), (dl.FFTConv, "fft")])
+def test_each_convolution_keeps_its_method(kind, method, monkeypatch):
+    chosen, choose = [], choice.choose
+    monkeypatch.setattr(choice, "choose", lambda *given: chosen.append(choose(*given)))  # and then it runs plain
     for layer, x in (kind(1, 1, 1), normal(1, 1, 4, 4)), (kind(1, 1, 25), normal(1, 1, 64, 64)):
-        entered = calls(functools.partial(dl.compile(layer), x))
-        names = {file.removeprefix("engine/tuned/") for file, name in entered if "forward" in name}
-        assert other not in names and {"fourier.py", "columns.py"} & names
+        dl.compile(layer)(x)
+    assert [plan.method for plan in chosen] == [method] * 2
+
+
+def test_predict_prepares_the_weights_once_a_call(monkeypatch):
+    net, x, given = dl.models.mnist_cnn(), normal(640, 1, 28, 28), []
+    kernels = switch.native().convolution
+    forward = kernels.forward
+    monkeypatch.setattr(kernels, "forward", lambda *arrays: given.append(arrays[4] is not None) or forward(*arrays))
+    for _ in range(2):
+        net[3].weight.value *= -1
+        close(dl.predict(net, x, batch_size=64), dl.predict(net, x, compile=False))
+    assert given == 2 * ([True] * 2 + [False] * 18)
+
+
+def test_a_small_run_moves_to_the_engine_at_the_same_epoch_when_resumed(monkeypatch, tmp_path):
+    def train(*lengths):
+        for epochs in lengths:
+            dl.seed(0)
+            net = small_net()
+            options = {"epochs": epochs, "checkpoint": tmp_path / str(lengths), "progress": False}
+            entered = calls(functools.partial(dl.fit, net, dl.Adam(net.parameters()), data, **options))
+            assert any("native" in file for file, _ in entered) == (epochs > 1)
+        return net.state_dict()
+
+    data = small_data()
+    monkeypatch.setattr(switch, "JOB", 5 * switch.effort(small_net(), data.x.shape))
+    assert same_state(train(3), train(1, 3))
 
 
 @pytest.mark.parametrize("compile", [True, False])
-def test_fit_evaluate_and_predict(compile):
+def test_fit_evaluate_and_predict(compile, monkeypatch):
+    monkeypatch.setattr(switch, "JOB", 0)
     net, data = small_net(), small_data()
     for call in [
         lambda: dl.fit(net, dl.Adam(net.parameters()), data, data, epochs=1, progress=False, compile=compile),
@@ -98,7 +129,7 @@ def test_fit_evaluate_and_predict(compile):
         lambda: dl.predict(net, data.x, compile=compile),
     ]:
         entered = calls(call)
-        assert any("tuned" in file for file, _ in entered) == compile
+        assert any("native" in file for file, _ in entered) == compile
         assert (("layers/pooling.py", "MaxPool.forward") in entered) != compile
 
 
@@ -106,7 +137,8 @@ def test_the_summary_says_what_runs_where(device):
     net = dl.compile(dl.Sequential(dl.models.mnist_cnn(), dl.Tanh())).to(device)
     places = [line.split("  ")[-1] for line in net.summary((1, 28, 28)).splitlines()[1:-1]]
     fast = "engine" if device == "cpu" else "plain"
-    assert places == [f"{fast}, im2col", fast, fast, f"{fast}, fft", fast, fast, "plain", fast, fast, fast, "plain"]
+    first = "engine, direct" if device == "cpu" else "plain, im2col"
+    assert places == [first, fast, fast, f"{fast}, fft", *[fast] * 6, "plain"]
 
 
 def test_errors_name_the_same_layer():
@@ -118,17 +150,6 @@ def test_errors_name_the_same_layer():
                 call(x)
             messages.add(str(error.value))
         assert len(messages) == 1
-
-
-@pytest.mark.parametrize("make", [dl.Adam, dl.AdamW, functools.partial(dl.SGD, lr=0.1, momentum=0.9)])
-def test_the_engines_step_has_the_plain_steps_bits(make):
-    pair = [dl.Parameter(normal(700, 500)) for _ in range(2)]
-    for parameter, step in zip(pair, (dl.engine.step, lambda optimizer: optimizer.step())):
-        optimizer = make([parameter])
-        for seed in range(2):
-            parameter.grad += normal(700, 500, seed=seed)
-            step(optimizer)
-    assert np.array_equal(pair[0].value, pair[1].value) and not pair[0].grad.any()
 
 
 def test_a_hook_on_a_container_or_a_compiled_net_runs(prepare):

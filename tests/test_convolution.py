@@ -192,16 +192,19 @@ def test_errors(call, message):
         (lambda: dl.FFTConv(96, 96, 9), (1, 96, 96, 96), 150),  # the kernels' spectra would take 350 MB
     ],
 )
-def test_scratch_memory_is_bounded(make, shape, megabytes, monkeypatch, prepare):
-    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+def test_scratch_memory_is_bounded(make, shape, megabytes, prepare, unpooled):
     layer, x = prepare(make()), normal(*shape)
+    unpooled(lambda: both_passes(layer, x))
     assert peak_bytes(lambda: both_passes(layer, x)) < megabytes * 1e6
 
 
-def test_backward_does_not_copy_dy(monkeypatch, prepare):
-    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+def test_backward_does_not_copy_dy(prepare, unpooled):
     layer, dy = prepare(dl.Conv(1, 64, 3, padding=1)), normal(8, 64, 128, 128)
     cache = layer.forward(normal(8, 1, 128, 128))[1]
+    dy = (
+        np.moveaxis(np.moveaxis(dy, 1, -1).copy(), -1, 1) if isinstance(layer, dl.engine.Compiled) else dy
+    )  # as its y is
+    unpooled(lambda: layer.backward(dy, cache))
     assert peak_bytes(lambda: layer.backward(dy, cache)) < dy.nbytes / 3
 
 

@@ -9,8 +9,7 @@ import pytest
 from helpers import normal, small_data, small_net
 
 import minidl as dl
-from minidl.engine.switch import declines
-from minidl.engine.tuned import blas, threads
+from minidl.engine.switch import in_large_job, is_off
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="no timer signals")
 
@@ -46,8 +45,7 @@ def alarm():
 
 
 def settings():
-    counts = [library.get_num_threads() for library in blas._libraries()]
-    return dl.is_training(), declines(DATA.x), threads._threads.get(), np.geterr(), np.getbufsize(), counts
+    return dl.is_training(), is_off(), in_large_job(), dl.engine.in_fit_step.get(), np.geterr()
 
 
 @pytest.mark.filterwarnings(

@@ -5,8 +5,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 import minidl as dl
+from minidl.engine import matching
 
 T = np.array([[1, 2], [4, 3]], np.float32)
+
+
+@pytest.fixture(autouse=True, params=["small job", "engine"])
+def either_way(request, monkeypatch):
+    if request.param == "engine":
+        monkeypatch.setattr(matching, "LEAST_PIXELS", 0)
 
 
 def brute_force(image, template, mask=None):
@@ -169,3 +176,14 @@ def test_a_wild_pixel_changes_only_its_own_windows(at, masked, device):
     image = np.random.default_rng(0).random((40, 50), np.float32)
     image[at] = 9.97e36
     check(image, image[25:32, 30:38], device, np.tri(7, 8) if masked else None)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+def test_the_engine_settles_a_screenshot_by_itself(dtype, monkeypatch):
+    monkeypatch.setattr(matching, "LEAST_PIXELS", 0)
+    image = np.full((3, 150, 90), 250, dtype)
+    image[0, 70:, :30], image[1, 20, 40], image[:, 100:112, 50:62] = 30, 249, 255 * (normal(12, 12) > 0)
+    template = image[:, 98:108, 48:60] - image[:, 98:108, 48:60].mean(axis=(1, 2), keepdims=True)
+    scores, expected = dl.engine.match_scores(image, template / np.linalg.norm(template)), brute_force(image, template)
+    np.testing.assert_allclose(scores, expected, rtol=0, atol=2e-3)
+    assert not scores[:10].any() and not scores[70:, :19].any()

@@ -6,6 +6,7 @@ from helpers import both_passes, normal
 from scipy import signal
 
 import minidl as dl
+from minidl.engine import auto
 from minidl.engine.wild import is_tame, transform_type
 
 WILD = [np.nan, np.inf, -np.inf, 9.97e36, -3.4e38, 1e12, 1e6, 65535, -9999]
@@ -13,7 +14,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 @pytest.fixture(autouse=True, params=["engine", "plain"])
-def either_way(request):
+def either_way(request, monkeypatch):
+    monkeypatch.setattr(auto, "CALL", 0)
     with dl.engine.switched_off(request.param == "plain"):
         yield
 

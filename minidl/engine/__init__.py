@@ -4,8 +4,10 @@ The rest of minidl uses only the names below, which are its doors. The plain lay
 """
 
 from .auto import AutoConv
-from .compiler import Compiled, compile, predictor, uncompiled
+from .compiler import Compiled, compile, predictor
 from .cores import on_all_cores
+from .matching import match_scores
+from .passes import uncompiled
 from .stepping import cross_entropy, step
 from .switch import as_one_job, switched_off
 from .wild import in_fit_step
@@ -17,6 +19,7 @@ __all__ = [
     "compile",
     "cross_entropy",
     "in_fit_step",
+    "match_scores",
     "on_all_cores",
     "predictor",
     "step",

@@ -12,12 +12,12 @@ LANES = 8  # whatever the processor has, so that all machines choose alike
 
 # Costs, in multiply-adds of one vector within a matrix product.
 START = 8  # to begin one sum and store it
-STENCIL_TAP = 1.5  # a multiply-add outside a matrix product
-MOVE = 8  # to copy a vector of pixels in or out
-WINOGRAD_PIXEL = 7  # to transform one pixel of a tile
-FOURIER_PASS = 5  # the same, for one pass of an FFT
-FETCH = 16  # to bring a vector of spectra from beyond the cache
-CACHED_PIXELS = 8192  # in a tile that stays in the cache
+STENCIL_TAP = 1.4  # a multiply-add outside a matrix product
+MOVE = 14  # to copy a vector of pixels in or out
+WINOGRAD_PIXEL = 2  # to transform one pixel of a tile
+FOURIER_PASS = 6  # the same, for one pass of an FFT
+FETCH = 30  # to bring a vector of spectra from beyond the cache
+CACHED_PIXELS = 10_000  # in a tile that stays in the cache
 
 MOST_PLANE_PAIRS = 16  # of a channel and a filter
 MOST_SPECTRA = 16 << 20  # numbers, for the kernels and for a box
@@ -25,9 +25,10 @@ SIZES = sorted(odd << power for odd in (1, 3) for power in range(20))  # of a ti
 
 
 @functools.lru_cache(512)
-def choose(shape: ConvShape, method: str) -> Plan | None:
+def choose(shape: ConvShape, method: str, lanes: str = "") -> Plan | None:
     """The cheapest plan for ``"direct"``, ``"fft"`` or ``"auto"``, or ``None`` if each would take too much memory."""
-    return min((plan for plan in plans(shape) if method in ("auto", plan.method)), key=cost, default=None)
+    allowed = (plan for plan in plans(shape) if method in ("auto", plan.method) and lanes in ("", plan.lanes))
+    return min(allowed, key=cost, default=None)
 
 
 def plans(shape: ConvShape) -> Iterator[Plan]:
@@ -35,10 +36,13 @@ def plans(shape: ConvShape) -> Iterator[Plan]:
     kinds = ["channels" if channels == filters == 1 < groups else "filters"]
     if channels * filters <= MOST_PLANE_PAIRS and groups < LANES:
         kinds.append("pixels")
-    widths = [size for size in _sizes(grid.cols, grid.outputs[1], least=2) if size != 3]
     for lanes in kinds:
+        widths = list(
+            _sizes(grid.cols, grid.outputs[1], least=min(32, max(grid.size[1], 4)) if lanes == "pixels" else 4)
+        )
         yield Plan(shape, "direct", lanes)
-        tiled = [Plan(shape, "fft", lanes, tile) for tile in itertools.product(_sizes(grid.rows, grid.outputs[0]), widths)]
+        heights = _sizes(grid.rows, grid.outputs[0], least=min(32, grid.size[0]) if lanes == "pixels" else 1)
+        tiled = [Plan(shape, "fft", lanes, tile) for tile in itertools.product(heights, widths)]
         if lanes == "filters" and all(axis[:3] == (3, 1, 1) for axis in grid.axes):
             tiled.append(Plan(shape, "winograd", lanes, (6, 6)))
         yield from (plan for plan in tiled if _spectra(plan) <= MOST_SPECTRA)
@@ -49,7 +53,9 @@ def _spectra(plan: Plan) -> int:
     _, groups, channels, filters, _ = plan.shape
     if plan.lanes == "filters":
         return _points(plan) * max(channels, 8) * max(groups * filters, LANES)
-    return math.prod(plan.tile) * max(groups * channels * filters * (8 * LANES if plan.lanes == "pixels" else 1), 8 * LANES)
+    return math.prod(plan.tile) * max(
+        groups * channels * filters * (8 * LANES if plan.lanes == "pixels" else 1), 8 * LANES
+    )
 
 
 def _sizes(axis: Axis, outputs: int, least: int = 1) -> Iterator[int]:
@@ -57,7 +63,7 @@ def _sizes(axis: Axis, outputs: int, least: int = 1) -> Iterator[int]:
     for size in SIZES:
         if size >= max(axis.span, least):
             yield size
-            if size >= min(axis.reach(outputs), max(8 * axis.span, 32)) and size != 3:
+            if size >= min(axis.reach(outputs), max(8 * axis.span, 32)):
                 return
 
 
@@ -92,7 +98,8 @@ def _direct_cost(plan: Plan) -> float:
     else:  # a stride along the rows leaves one lane in use
         there = groups * channels * filters * samples * height * (_vectors(width) if grid.cols.stride == 1 else width)
         back = groups * channels * filters * samples * grid.size[0] * _vectors(grid.size[1])
-    return (2 * there + back) * (taps * STENCIL_TAP + MOVE)
+    ragged = 1 + (plan.lanes == "channels" and groups < LANES)
+    return ragged * ((2 * there + back) * (taps * STENCIL_TAP + MOVE) + back * MOVE * (grid.rows.stride > 1))
 
 
 def _tiled_cost(plan: Plan) -> float:
@@ -103,9 +110,11 @@ def _tiled_cost(plan: Plan) -> float:
     transform = pixels * (transform + MOVE + FETCH * (pixels > CACHED_PIXELS))
     if plan.lanes == "filters":
         inputs, maps = _vectors(groups * channels), _vectors(groups * filters)
-        products = _product(tiles, channels, filters) + _product(channels, tiles, filters) + _product(tiles, filters, channels)
+        products = (
+            _product(tiles, channels, filters) + _product(channels, tiles, filters) + _product(tiles, filters, channels)
+        )
         mixing, kernels = points * groups * products, channels * maps
-        mixing += FETCH * points * (kernels + tiles * (inputs + maps) * (points * kernels > 6144))
+        mixing += FETCH * points * (kernels + tiles * (inputs + maps) * (points * kernels > CACHED_PIXELS / 2))
     elif plan.lanes == "channels":
         inputs = maps = kernels = _vectors(groups)
         mixing = tiles * kernels * pixels * MOVE

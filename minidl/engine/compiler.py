@@ -1,36 +1,19 @@
-"""``compile``: which of a net's layers the engine stands in for."""
+"""``compile``: a net whose layers the engine stands in for."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..backend import Array
-from ..layers import activations, affine, convolution, fourier, normalisation, pooling, shapes
-from ..layers.base import Layer, checked_forward
-from ..layers.containers import Frozen, Residual, Sequential, blame
+from ..layers.base import Layer
 from ..layers.description import table
 from ..layers.mode import eval_mode
 from ..layers.tracing import Visit
-from ..validation import as_floats
 from . import convolving, stand_ins
 from .auto import AutoConv
-from .stand_ins import Done, Purpose, is_next
-from .switch import PASS, is_off, is_worth_it, native, suits
-
-METHODS: dict[type, str] = {convolution.Conv: "direct", fourier.FFTConv: "fft", AutoConv: "auto"}
-STAND_INS: dict[type, Callable[..., Done | None]] = {
-    **{kind: functools.partial(convolving.convolution, method) for kind, method in METHODS.items()},
-    activations.ReLU: stand_ins.relu,
-    affine.Affine: stand_ins.affine,
-    normalisation.BatchNorm: stand_ins.batch_norm,
-    pooling.AvgPool: stand_ins.pool,
-    pooling.GlobalAvgPool: stand_ins.global_pool,
-    pooling.MaxPool: stand_ins.pool,
-    shapes.Flatten: stand_ins.flatten,
-}
-_passes = operator.attrgetter("forward", "backward", "backward_params", "__call__")
-_AS_WRITTEN = {kind: _passes(kind) for kind in (*STAND_INS, Frozen, Residual, Sequential)}
+from .passes import METHODS, Pass, Wrapper, has_own_methods, is_as_written, stood_in_for, uncompiled
+from .stand_ins import Purpose
+from .switch import suits
 
 
 def compile(net: Layer) -> "Compiled":
@@ -40,49 +23,37 @@ def compile(net: Layer) -> "Compiled":
     return Compiled(uncompiled(net))
 
 
-def uncompiled(net: Layer) -> Layer:
-    return net.net if type(net) is Compiled and not _has_own_methods(net) else net
-
-
 def predictor(net: Layer) -> Callable[[Array], Array]:
     """``compile(net)`` for many batches of inference. It prepares the weights once, so they must not change."""
     return functools.partial(_infer, uncompiled(net), prepared={})
 
 
 def _infer(net: Layer, x: Array, prepared: dict[Any, Any] | None = None) -> Array:
-    if not _is_as_written(net):
+    if not is_as_written(net):
         return net(x)
     with eval_mode():
-        return _Pass(net, x, Purpose(False, prepared)).run(net, x).y
+        return Pass(net, getattr(x, "shape", ()), Purpose(False, prepared)).run(net, x).y
 
 
 def _of_the_net(name: str) -> Any:
     return property(lambda self: getattr(self.net, name), lambda self, value: setattr(self.net, name, value))
 
 
-class Compiled(Layer):
+class Compiled(Wrapper):
     """It picks the stand-ins anew for each pass, so it follows any change to ``net``."""
 
-    _unnamed = "net"
     classes, input_shape, notes = map(_of_the_net, ("classes", "input_shape", "notes"))
 
-    def __init__(self, net: Layer):
-        self.net = net
-
     def forward(self, x: Array) -> tuple[Array, Any]:
-        """The cache is a function that does the backward pass."""
-        return _Pass(self.net, x, Purpose()).run(self.net, x)[:2]
-
-    def backward(self, dy: Array, cache: Any) -> Array:
-        return cache(dy, True)
+        return Pass(self.net, getattr(x, "shape", ()), Purpose()).run(self.net, x)[:2]
 
     def backward_params(self, dy: Array, cache: Any) -> None:
-        if _has_own_methods(self):
+        if has_own_methods(self):
             return super().backward_params(dy, cache)
         cache(dy, False)
 
     def __call__(self, x: Array) -> Array:
-        return super().__call__(x) if _has_own_methods(self) else _infer(self.net, x)
+        return super().__call__(x) if has_own_methods(self) else _infer(self.net, x)
 
     def __getitem__(self, index: int | slice) -> Layer:
         """The net's own layers, which are plain."""
@@ -92,130 +63,20 @@ class Compiled(Layer):
         """The net's table, whose last column says what runs in the engine and what runs plain."""
         net, visits = self.net.trace_sample(input_shape)
         roots = [net, *(layer for _, layer in net.sublayers() if isinstance(layer, Compiled))]
-        reached = {id(layer) for root in roots for layer in _stood_in_for(root)}
-        wanted = is_worth_it(net, (batch_size, *input_shape), PASS) and native()
+        reached = {id(layer) for root in roots for layer in stood_in_for(root)}
+        engine = Pass(net, (batch_size, *input_shape), Purpose())
 
         def where(visit: Visit) -> str:
             layer, x = visit.layer, visit.x
-            taken = wanted and id(layer) in reached and suits(x) and suits(visit.y) and stand_ins.takes(layer, x)
-            if taken and type(layer) in METHODS:
-                plan = convolving.plan_for(layer, (batch_size, *x.shape[1:]), METHODS[type(layer)])
-                return f"engine, {plan.method}" if plan else "plain, fft"
-            method = layer.method_for(x, batch_size) or {convolution.Conv: "im2col", fourier.FFTConv: "fft"}.get(type(layer))
-            taken = taken or (isinstance(layer, AutoConv) and layer.plan_for(x, batch_size))
-            return ("engine" if taken else "plain") + (f", {method}" if method else "")
+            taken = id(layer) in reached and engine.takes(x) and suits(visit.y) and stand_ins.takes(layer, x)
+            method = METHODS.get(type(layer))
+            plan = method and taken and convolving.plan_for(layer, (batch_size, *x.shape[1:]), method)
+            if plan := plan or (isinstance(layer, AutoConv) and layer.plan_for(x, batch_size)):
+                return f"engine, {plan.method}"
+            method = layer.method_for(x, batch_size) or {"direct": "im2col"}.get(method or "", method)
+            return f"plain, {method}" if method else "engine" if taken else "plain"
 
         return table(net, visits, where)
 
     def __repr__(self) -> str:
         return f"compile({self.net!r})"
-
-
-def _is_as_written(layer: Layer) -> bool:
-    """False for a user's layer, a subclass, and a layer with a method replaced on the object or on its class."""
-    return _AS_WRITTEN.get(type(layer)) == _passes(type(layer)) and not _has_own_methods(layer)
-
-
-def _has_own_methods(layer: Layer) -> bool:
-    return not _method_names(type(layer)).isdisjoint(vars(layer))
-
-
-@functools.cache
-def _method_names(kind: type) -> set[str]:
-    return {name for name in dir(kind) if callable(getattr(kind, name))}
-
-
-def _stood_in_for(layer: Any) -> list[Layer]:
-    layer = uncompiled(layer)
-    if not _is_as_written(layer):
-        return []
-    members = layer.layers if isinstance(layer, Sequential) else vars(layer).values()
-    inner = [each for member in members if isinstance(member, Layer) for each in _stood_in_for(member)]
-    return [layer] if type(layer) in STAND_INS else inner
-
-
-class _Pass:
-    """One batch's way through a net. Even where the engine declines, inference drops each cache as it goes."""
-
-    def __init__(self, net: Layer, x: Array, purpose: Purpose):
-        self.purpose, self.wanted = purpose, is_worth_it(net, getattr(x, "shape", ()), PASS)
-
-    def takes(self, x: Array) -> bool:
-        return self.wanted and suits(x) and x.ndim > 1 and not is_off() and native() is not None
-
-    def run(self, layer: Any, x: Array, following: Sequence[Layer | None] = ()) -> Done:
-        layer = uncompiled(layer)
-        return self._run(layer, _is_as_written(layer), x, following)
-
-    def _run(self, layer: Any, ours: bool, x: Array, following: Sequence[Layer | None]) -> Done:
-        """``following`` is the next layers in the row, with ``None`` for any that must run its own code."""
-        kind = type(layer) if ours else None
-        if kind is Sequential:
-            return self._row(layer, x)
-        if kind is Residual:
-            return self._residual(layer, x, following)
-        if kind is Frozen:
-            with eval_mode():
-                inner = self.run(layer.layer, x)
-            frozen = Frozen(Compiled(layer.layer))
-            return Done(inner.y, lambda dy, need_dx: frozen.backward(dy, inner.backward))
-        if kind and self.takes(x) and (done := STAND_INS[kind](layer, x, following, self.purpose)):
-            return done
-        y, cache = checked_forward(layer, x)
-        return Done(y, lambda dy, need_dx: (layer.backward if need_dx else layer.backward_params)(dy, cache))
-
-    def _row(self, net: Sequential, x: Array) -> Done:
-        net.check_input(x)
-        layers = list(map(uncompiled, net.layers))
-        ours = [layer if _is_as_written(layer) else None for layer in layers]
-        position, steps = 0, []
-        while position < len(layers):
-            layer, following = layers[position], ours[position + 1 : position + 3]
-            x, back, count = _blaming(position, layer, self._run, layer, ours[position] is not None, x, following)
-            if self.purpose.training:
-                steps.append((position, back))
-            position, back = position + count, None
-
-        def backward(dy: Array, need_dx: bool) -> Array:
-            learning = (i for i, layer in enumerate(layers) if (ours[i] and type(layer) in METHODS) or layer.parameters())
-            first = -1 if need_dx else next(learning, len(layers))
-            for position, back in reversed(steps):
-                if position >= first:
-                    dy = _blaming(position, layers[position], back, dy, position != first)
-            return dy
-
-        return Done(x, backward)
-
-    def _residual(self, layer: Residual, x: Array, following: Sequence[Layer | None]) -> Done:
-        body = _blaming("body", layer.body, self.run, layer.body, x)
-        skip = Done(x, lambda dy, need_dx: dy)
-        if layer.shortcut is not None:
-            skip = _blaming("shortcut", layer.shortcut, self.run, layer.shortcut, x)
-        a, b = as_floats(body.y), as_floats(skip.y)
-        if a.shape != b.shape:
-            raise ValueError(f"the body gives shape {a.shape} but the shortcut gives {b.shape}")
-        fast = self.takes(a) and suits(b)
-        relu = fast and is_next(following, activations.ReLU)
-        total = stand_ins.add(a, b, relu) if fast else Done(a + b, lambda dy, need_dx: dy)
-        backs = total.backward, body.backward, skip.backward
-
-        def backward(dy: Array, need_dx: bool) -> Array:
-            dy = backs[0](dy, True)
-            dx = _blaming("body", layer.body, backs[1], dy, True)
-            if layer.shortcut is None:
-                other = as_floats(dy).astype(dx.dtype, copy=False)
-            else:
-                other = _blaming("shortcut", layer.shortcut, backs[2], dy, True)
-            both_suit = fast and suits(dx) and suits(other) and dx.shape == other.shape
-            return stand_ins.add(dx, other, relu=False).y if both_suit else dx + other
-
-        return Done(total.y, backward, 1 + relu)
-
-
-def _blaming(position: int | str, layer: Layer, function: Callable[..., Any], *arguments: Any) -> Any:
-    """``blame``, at no cost unless something fails."""
-    try:
-        return function(*arguments)
-    except (ValueError, TypeError):
-        with blame(position, layer):
-            raise

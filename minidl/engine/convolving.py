@@ -22,7 +22,9 @@ def plan_for(layer: Any, x_shape: Shape, method: str) -> Plan | None:
     grid, groups = grid_of(layer, x_shape), layer.groups
     if not grid or x_shape[1] != layer.in_channels or layer.in_channels % groups or layer.out_channels % groups:
         return None
-    return choice.choose(ConvShape(x_shape[0], groups, x_shape[1] // groups, layer.out_channels // groups, grid), method)
+    return choice.choose(
+        ConvShape(x_shape[0], groups, x_shape[1] // groups, layer.out_channels // groups, grid), method
+    )
 
 
 def convolution(method: str, layer: Any, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:

@@ -1,6 +1,5 @@
 """The shapes that the engine plans by. All can be keys of a cache."""
 
-import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -111,7 +110,9 @@ def tile_counts(plan: Plan) -> tuple[int, ...]:
 
 def tiles_in_lanes(plan: Plan, lanes: int) -> tuple[tuple[int, ...], int]:
     """The counts of a box with a tile for each lane that leaves the fewest lanes idle; and how many such boxes it takes."""
-    factors = [1 << power for power in range(lanes.bit_length())]
-    shapes = (shape for shape in itertools.product(factors, repeat=3) if math.prod(shape) == lanes)
-    counts = tile_counts(plan)
-    return min(((s, math.prod(math.ceil(n / k) for n, k in zip(counts, s))) for s in shapes), key=lambda pair: pair[1])
+    factors, (samples, rows, cols) = [1 << power for power in range(lanes.bit_length())], tile_counts(plan)
+    shapes = ((n, down, lanes // (n * down)) for n in factors for down in factors if n * down <= lanes)
+    boxes, shape = min(
+        (-(-samples // n * (-rows // down) * (-cols // across)), (n, down, across)) for n, down, across in shapes
+    )
+    return shape, boxes

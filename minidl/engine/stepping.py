@@ -68,4 +68,10 @@ def _formula(optimizer: Any, lr: float) -> tuple[str, list[float]]:
     if isinstance(optimizer, SGD):
         return "sgd with decay" if decay else "sgd", [lr, optimizer.momentum, decay]
     weights = [(1 - beta**optimizer.steps) / (1 - beta) for beta in optimizer.betas]
-    return "adam", [lr, 1 - lr * decay if isinstance(optimizer, AdamW) else 1, *optimizer.betas, *weights, optimizer.eps]
+    return "adam", [
+        lr,
+        1 - lr * decay if isinstance(optimizer, AdamW) else 1,
+        *optimizer.betas,
+        *weights,
+        optimizer.eps,
+    ]

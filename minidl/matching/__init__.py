@@ -8,7 +8,8 @@ import numpy as np
 
 from ..backend import Array, array_module, device_of, move, to_numpy
 from ..validation import as_numbers, require_float
-from .scores import TemplateScorer, exact_score, overlap_scores
+from .scores import TemplateScorer, exact_score
+from .shifts import overlap_scores
 
 
 class Match(NamedTuple):
@@ -64,10 +65,10 @@ def align(a: Array, b: Array) -> Match:
         raise ValueError(f"the images must be the same size, got {_size(a)} and {_size(b)}")
     _require_detail("image a", a)
     _require_detail("image b", b)
-    xp = array_module(a)
-    rows, cols, overlap, scores = overlap_scores(a, b)
-    scores = xp.where(4 * overlap >= a[0].size, scores, -2)
-    i, j = divmod(int(xp.where(scores >= scores.max() - 1e-7, overlap, 0).argmax()), len(cols))
+    rows, cols, scores = overlap_scores(a, b)
+    down, across = array_module(a).nonzero(scores >= scores.max() - 1e-7)
+    best = int(((a.shape[1] - abs(rows[down])) * (a.shape[2] - abs(cols[across]))).argmax())
+    i, j = int(down[best]), int(across[best])
     return Match(int(rows[i]), int(cols[j]), float(scores[i, j]))
 
 

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from ..backend import Array, array_module, fft_module, on_gpu, to_numpy
-from ..engine import on_all_cores
+from ..engine import match_scores, on_all_cores
 
 EXACT_NUMBERS = 1 << 18  # scored by the definition at a time
 
 
 class TemplateScorer:
-    """Scores an image tile by tile: in float32, again in float64 where that was too coarse, and last by definition."""
+    """Scores the tiles that the engine has not: in float32, again in float64 if need be, and last by definition."""
 
     def __init__(self, template: Array, mask: Array = None):
         self.template, self.window, self.mask = template, template.shape[1:], mask
@@ -31,11 +31,15 @@ class TemplateScorer:
 
     def scores(self, image: Array) -> Array:
         xp, (height, width) = array_module(image), self.window
-        scores = xp.empty((image.shape[1] - height + 1, image.shape[2] - width + 1), np.float32)
+        scores = match_scores(image, unit(self.template[None])[0]) if self.mask is None else None
+        if scores is None:
+            scores = xp.full((image.shape[1] - height + 1, image.shape[2] - width + 1), np.nan, np.float32)
+        elif not np.isnan(scores.max()):
+            return scores
         side = 4096 if on_gpu(image) else 320
-        cuts = [_cut(length, max(side, 3 * k // 2)) for length, k in zip(scores.shape, self.window)]
+        cuts = [cut(length, max(side, 3 * k // 2)) for length, k in zip(scores.shape, self.window)]
         longest = [max(run.stop - run.start for run in axis) for axis in cuts]
-        self.size = tuple(_fast_length(length + k - 1) for length, k in zip(longest, self.window))
+        self.size = tuple(fast_length(length + k - 1) for length, k in zip(longest, self.window))
         self._spectrum(self.first_type)
         if self.mask is not None:
             self.mask_spectrum = fft_module(image).rfft2(self.mask, self.size).conj()
@@ -49,7 +53,7 @@ class TemplateScorer:
             for tile in tiles:
                 work(tile)
         else:
-            on_all_cores(work, tiles)
+            on_all_cores(work, [tile for tile in tiles if np.isnan(scores[tile].max())])
         return scores
 
     def _tile(self, pixels: Array) -> Array:
@@ -67,7 +71,7 @@ class TemplateScorer:
                 rows, cols = xp.nonzero(doubtful & ~flat)
                 shape, strides = (*scores.shape, *self.template.shape), (*pixels.strides[1:], *pixels.strides)
                 windows = xp.lib.stride_tricks.as_strided(pixels, shape, strides)
-                for run in _cut(len(rows), max(EXACT_NUMBERS // self.template.size, 1)):
+                for run in cut(len(rows), max(EXACT_NUMBERS // self.template.size, 1)):
                     picked = windows[rows[run], cols[run]]
                     scores[rows[run], cols[run]] = exact_score(picked, self.template, self.mask)
             scores *= ~flat
@@ -98,9 +102,9 @@ class TemplateScorer:
 
     def _spectrum(self, dtype: Any) -> Array:
         if dtype not in self.spectra:
-            unit = _unit(self.template[None], self.mask)[0]
-            unit = (unit if self.mask is None else unit * self.mask**0.5).astype(dtype)
-            self.spectra[dtype] = fft_module(unit).rfft2(unit, self.size).conj()
+            kernel = unit(self.template[None], self.mask)[0]
+            kernel = (kernel if self.mask is None else kernel * self.mask**0.5).astype(dtype)
+            self.spectra[dtype] = fft_module(kernel).rfft2(kernel, self.size).conj()
         return self.spectra[dtype]
 
     def _sums(self, image: Array) -> Array:
@@ -151,62 +155,38 @@ class TemplateScorer:
 
 def exact_score(windows: Array, template: Array, mask: Array = None) -> Array:
     """The definition, in float64, for ``(M, C, h, w)`` windows."""
-    return (_unit(windows, mask) * _unit(template[None], mask)).sum(axis=(1, 2, 3)).clip(-1, 1)
+    return (unit(windows, mask) * unit(template[None], mask)).sum(axis=(1, 2, 3)).clip(-1, 1)
 
 
-def overlap_scores(a: Array, b: Array) -> tuple[Array, Array, Array, Array]:
-    """For every shift of ``a`` by up to three quarters of its size: rows, columns, pixels of overlap, and scores."""
-    xp, fft, (height, width) = array_module(a), fft_module(a), a.shape[1:]
-    a, b = (_unit(image[None])[0] for image in (a, b))
-    rows, cols = (xp.arange(-(3 * length // 4), 3 * length // 4 + 1) for length in (height, width))
-    size = tuple(_fast_length(length + 3 * length // 4) for length in (height, width))
-    spectrum = sum(fft.rfft2(one, size).conj() * fft.rfft2(other, size) for one, other in zip(a, b))
-    products = fft.irfft2(spectrum, size)[(rows % size[0])[:, None], cols % size[1]]
-    overlap = (height - abs(rows))[:, None] * (width - abs(cols))
-    spread_a = _overlap_sums((a * a).sum(axis=0), rows, cols)
-    spread_b = _overlap_sums((b * b).sum(axis=0), -rows, -cols)
-    for one, other in zip(a, b):
-        sum_a, sum_b = _overlap_sums(one, rows, cols), _overlap_sums(other, -rows, -cols)
-        products -= sum_a * sum_b / overlap
-        spread_a -= sum_a * sum_a / overlap
-        spread_b -= sum_b * sum_b / overlap
-    detailed = (spread_a > 1e-9) & (spread_b > 1e-9)  # of an image whose whole spread is 1
-    return rows, cols, overlap, (products * detailed / xp.sqrt(xp.where(detailed, spread_a * spread_b, 1))).clip(-1, 1)
-
-
-def _overlap_sums(image: Array, rows: Array, cols: Array) -> Array:
-    """For each shift, the sum of the pixels that stay inside the frame."""
-    xp, sums = array_module(image), image
-    for shifts in (rows, cols):
-        running = xp.concatenate([xp.zeros_like(sums[:1]), sums.cumsum(axis=0)])
-        sums = (running[len(sums) - shifts.clip(0, None)] - running[(-shifts).clip(0, None)]).T
-    return sums
-
-
-def _unit(windows: Array, mask: Array = None) -> Array:
+def unit(windows: Array, mask: Array = None) -> Array:
     """Each window in float64, with each channel's mean at 0 and a length of 1 in all; or zeros if it is flat."""
     xp, values = array_module(windows), windows.astype(np.float64)
-    mask = xp.ones(windows.shape[2:]) if mask is None else mask
-    row, col = divmod(int(mask.argmax()), mask.shape[1])
+    row, col = (0, 0) if mask is None else divmod(int(mask.argmax()), mask.shape[1])
     values -= values[:, :, row, col, None, None].copy()  # exact for nearly equal values, unlike their mean
-    values *= mask > 0
-    values /= xp.maximum(abs(values).max(axis=(1, 2, 3), keepdims=True), 1e-300)
-    values -= (values * mask).sum(axis=(2, 3), keepdims=True) / mask.sum()
-    values *= mask**0.5
-    return values / xp.maximum(xp.sqrt((values * values).sum(axis=(1, 2, 3), keepdims=True)), 1e-300)
+    if mask is not None:
+        values *= mask > 0
+    each: Any = {"axis": (1, 2, 3), "keepdims": True}
+    values /= xp.maximum(xp.maximum(values.max(**each), -values.min(**each)), 1e-300)
+    if mask is None:
+        values -= values.mean(axis=(2, 3), keepdims=True)
+    else:
+        values -= (values * mask).sum(axis=(2, 3), keepdims=True) / mask.sum()
+        values *= mask**0.5
+    values /= xp.maximum(xp.sqrt(xp.einsum("nchw,nchw->n", values, values)), 1e-300)[:, None, None, None]
+    return values
 
 
 def _over_channels(x: Array) -> Array:
     return x[0] if len(x) == 1 else x.sum(axis=0)
 
 
-def _cut(length: int, most: int) -> list[slice]:
+def cut(length: int, most: int) -> list[slice]:
     """``range(length)`` as near-equal slices of at most ``most``."""
     count = math.ceil(length / most)
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
 
 
-def _fast_length(least: int) -> int:
+def fast_length(least: int) -> int:
     from scipy.fft import next_fast_len
 
     return next_fast_len(least, real=True)

@@ -10,6 +10,8 @@ from .llvm import LANES
 from .matrices import WIDE, multiply, stack, transpose
 from .programs import SHARES, cut, in_parallel, program, scratch
 
+OFTEN = 24  # uses of a matrix, after which a copy of it has paid
+
 
 def _blocks(height: int, width: int, depth: int) -> list[tuple[slice, slice]]:
     """Of a product's rows and columns, each worth a task."""
@@ -43,12 +45,17 @@ def backward(
             gate(dy[:, units], y[:, units], out=gated[:, units])
         if dbias is not None:
             copy(gated[:, units], out=dbias[units], add=True)
-    products = [(gated.T, x, dweight)] + ([] if dx is None else [(gated, weight, dx)])
-    tasks = [(a[rows], b[:, cols], c[rows, cols], c is dweight) for a, b, c in products for rows, cols in _blocks(*c.shape, len(b))]
+    tasks = [(gated.T[rows], x[:, cols], dweight[rows, cols], True) for rows, cols in _blocks(*weight.shape, len(x))]
+    if dx is not None:
+        tasks += [
+            (gated[rows], weight[:, cols], dx[rows, cols], False) for rows, cols in _blocks(*x.shape, len(weight))
+        ]
     for a, b, out, add in in_parallel(tasks):
-        if len(a) > 24:  # then it pays to copy b's rows close together
-            near = scratch("near", b.shape, spaced_from=1) if b.size <= 2 * CACHE else b
-            if near is not b:
-                copy(b, out=near)
-            b = near
-        multiply(stack(a), stack(b), out=stack(out), add=add)
+        multiply(stack(a), stack(_near(b) if len(a) > OFTEN and b.size <= 2 * CACHE else b), out=stack(out), add=add)
+
+
+def _near(matrix: Array) -> Array:
+    """A copy whose rows lie close together."""
+    near = scratch("near", matrix.shape, spaced_from=1)
+    copy(matrix, out=near)
+    return near

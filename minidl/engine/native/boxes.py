@@ -59,7 +59,12 @@ def fill_round(patch: Array, inside: Box, fill: float = 0.0) -> None:
     samples, rows, cols = inside
     if 2 * math.prod(inside.shape) < math.prod(patch.shape[:3]) or samples.stop < len(patch):
         return copy(fill, out=patch)
-    for edge in patch[:, : rows.start], patch[:, rows.stop :], patch[:, rows, : cols.start], patch[:, rows, cols.stop :]:
+    for edge in (
+        patch[:, : rows.start],
+        patch[:, rows.stop :],
+        patch[:, rows, : cols.start],
+        patch[:, rows, cols.stop :],
+    ):
         if edge.size:
             copy(fill, out=edge)
 
@@ -73,13 +78,11 @@ def windows(patch: Array, grid: Grid) -> Array:
     return strided(patch, shape, (sample, *steps, channel))
 
 
-def apart(all_boxes: list[Box], grid: Grid, dx: Array | None, clear: bool = True) -> Iterator[tuple[int, Box]]:
+def apart(all_boxes: list[Box], grid: Grid, dx: Array | None) -> Iterator[tuple[int, Box]]:
     """Loop over boxes that will ``add_patch`` to ``dx``, so that no two whose patches overlap ever run at once.
 
     Each comes with the number of its share, and no two boxes of one share run at once either.
     """
-    if dx is not None and clear:
-        clear_for(all_boxes, grid, dx)
     if dx is None:
         rounds = [[[box] for box in all_boxes]]
     elif len(by_samples(all_boxes)) >= SHARES:
@@ -107,8 +110,9 @@ def _colours(axis: Axis, runs: list[slice]) -> dict[int, int]:
     return {start: i % count for i, start in enumerate(starts)}
 
 
-def clear_for(all_boxes: list[Box], grid: Grid, dx: Array) -> None:
-    if not all(_owns_its_samples(grid, box) for box in all_boxes):
+def clear_for(all_boxes: list[Box], grid: Grid, dx: Array | None) -> None:
+    """Make ``dx`` ready for ``add_patch``. A box that is alone on its pixels sets them, and needs no zeros."""
+    if dx is not None and not all(_owns_its_samples(grid, box) for box in all_boxes):
         for (piece,) in in_parallel(flat_pieces(dx)):
             copy(0.0, out=piece)
 

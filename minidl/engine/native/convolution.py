@@ -6,13 +6,14 @@ from typing import Any
 from ...backend import Array
 from ...layers.tensors import Shape
 from ..geometry import Plan
-from . import depthwise, direct, planar, tiled
+from . import depthwise, direct, mixing, planar
 from .endings import Gradient, Output
 from .programs import program
 
 
 def _method(plan: Plan) -> Any:
-    return {"filters": direct if plan.method == "direct" else tiled, "channels": depthwise, "pixels": planar}[plan.lanes]
+    dense = direct if plan.method == "direct" else mixing
+    return {"filters": dense, "channels": depthwise, "pixels": planar}[plan.lanes]
 
 
 def _channels_last(plan: Plan, *images: Array | None) -> list[Array]:

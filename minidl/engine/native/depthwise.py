@@ -128,7 +128,9 @@ def forward(plan: Plan, output: Output, x: Array, prepared: Array) -> None:
     tasks = list(itertools.product(all_boxes, zip(runs, kernels)))
     for some in in_parallel(cut(len(tasks), 8 * SHARES)):  # a task's channels are neighbours in memory
         for box, (channels, its_kernels) in tasks[some]:
-            method.forward(box, x[..., channels], its_kernels, output, channels)
+            whole = method.tiles.whole(box) if isinstance(method, Fourier) else box
+            for _ in output.unless_seen(whole, x[..., channels], its_kernels, filters=channels):
+                method.forward(box, x[..., channels], its_kernels, output, channels)
 
 
 def backward(
@@ -140,8 +142,7 @@ def backward(
     groups = by_samples(all_boxes)
     shares = cut(len(groups), 2 * SHARES // len(runs) if len(runs) > 1 else SHARES)
     sums = scratch("dweight", (len(shares), *weight.shape[2:], 1, len(weight)), shared=True, spaced_from=4)
-    if dx is not None:
-        clear_for(all_boxes, method.grid, dx)
+    clear_for(all_boxes, method.grid, dx)
     tasks = itertools.product(enumerate(shares), zip(runs, _kernels(method, prepared)))
     for (share, some), (channels, kernels) in in_parallel(tasks):
         dkernels = fft.room("dK", method.kernel_shape)

@@ -3,10 +3,12 @@
 import itertools
 import math
 
+import numpy as np
+
 from ...backend import Array
 from ...layers.tensors import Shape
 from ..geometry import Box, Plan
-from .boxes import CACHE, add_patch, apart, boxes, read_patch, windows
+from .boxes import CACHE, add_patch, apart, boxes, clear_for, read_patch, windows
 from .elementwise import copy, pieces
 from .endings import Gradient, Output, box_unit
 from .llvm import LANES
@@ -14,6 +16,9 @@ from .matrices import WIDE, multiply, stack, transpose
 from .programs import SHARES, cut, in_parallel, scratch, spaced, whole_vectors
 
 TASK = 1 << 16  # the fewest multiplications that are worth a task
+MOST_CHANNELS = (
+    64  # that count towards a box's size. With more, each number is used so often that it need not stay near.
+)
 
 
 def prepared_shape(plan: Plan) -> Shape:
@@ -36,14 +41,14 @@ def _tasks_worth_having(plan: Plan) -> int:
 def _filter_runs(plan: Plan) -> list[slice]:
     """Many weights for few outputs are shared out by filters, so that each is read once."""
     _, groups, channels, filters, grid = plan.shape
-    heavy = groups == 1 and grid.taps * channels * filters > CACHE // 2
-    return cut(groups * filters, min(filters // (2 * WIDE), SHARES) if heavy and filters > 4 * WIDE else SHARES if heavy else 1, WIDE)
+    if groups > 1 or grid.taps * channels * filters <= CACHE // 2:
+        return cut(groups * filters, 1)
+    return cut(filters, SHARES, WIDE)
 
 
 def _boxes(plan: Plan, filters: int, least: int) -> list[Box]:
     samples, groups, channels, _, grid = plan.shape
-    # A patch of many channels need not fit the cache at once, since each of its numbers is used many times.
-    inputs = min(groups * channels, 64)
+    inputs = min(groups * channels, MOST_CHANNELS)
     return boxes(samples, grid, lambda h, w: grid.pixels(h, w) * inputs + h * w * filters, box_unit(plan), least)
 
 
@@ -62,11 +67,12 @@ def forward(plan: Plan, output: Output, x: Array, kernels: Array) -> None:
     groups, grid, runs = plan.shape.groups, plan.shape.grid, _filter_runs(plan)
     all_boxes = _boxes(plan, runs[0].stop, _tasks_worth_having(plan) // len(runs))
     for filters, box in in_parallel(itertools.product(runs, all_boxes)):
-        cols = _by_group(windows(read_patch(x, grid, box), grid), groups)  # (G, N, OH, OW, kh, kw, C)
-        maps = output.room(box, (*box.shape, _width(plan, filters)), filters)
-        weights = _by_group(kernels[..., filters.start : filters.start + maps.shape[3]], groups)
-        multiply(stack(cols, 3, 3), stack(weights, 3), out=stack(_by_group(maps, groups), 3))
-        output.finish(maps, box, filters)
+        weights = kernels[..., filters.start : filters.start + _width(plan, filters)]
+        for _ in output.unless_seen(box, x, weights, filters=filters):
+            cols = _by_group(windows(read_patch(x, grid, box), grid), groups)  # (G, N, OH, OW, kh, kw, C)
+            maps = output.room(box, (*box.shape, weights.shape[3]), filters)
+            multiply(stack(cols, 3, 3), stack(_by_group(weights, groups), 3), out=stack(_by_group(maps, groups), 3))
+            output.finish(maps, box, filters)
 
 
 def backward(
@@ -109,7 +115,9 @@ def _input_gradient(plan: Plan, gradient: Gradient, dx: Array, weight: Array) ->
     kernels = kernels.reshape(groups, filters, *kernels.shape[1:]).transpose(0, 2, 3, 1, 4)  # (G, kh, kw, F, C)
     whole_rows = groups == grid.cols.dilation == 1  # then a row of taps lies side by side, with all its channels
 
-    for _, box in apart(_boxes(plan, min(len(weight), 64), _tasks_worth_having(plan) // 2), grid, dx):
+    all_boxes = _boxes(plan, min(len(weight), MOST_CHANNELS), _tasks_worth_having(plan) // 2)
+    clear_for(all_boxes, grid, dx)
+    for _, box in apart(all_boxes, grid, dx):
         dpatch = scratch("patch", (*grid.patch_shape(box), groups * channels))
         copy(0.0, out=dpatch)
         dcols = _by_group(windows(dpatch, grid), groups).transpose(0, 4, 5, 1, 2, 3, 6)  # (G, kh, kw, N, OH, OW, C)
@@ -118,12 +126,6 @@ def _input_gradient(plan: Plan, gradient: Gradient, dx: Array, weight: Array) ->
             weights, out = stack(kernels.swapaxes(2, 3), 1, 2), stack(dcols.transpose(0, 1, 3, 4, 5, 2, 6), 3, 2)
         else:
             weights, out = stack(kernels), stack(dcols, 3)
-        repeats = (groups, grid.rows.kernel, 1 if whole_rows else grid.cols.kernel)
-        multiply(stack(repeated(dmaps, repeats), 3), weights, out=out, add=True)
+        repeats = (groups, grid.rows.kernel, 1 if whole_rows else grid.cols.kernel, *dmaps.shape[3:])
+        multiply(stack(np.broadcast_to(dmaps, repeats), 3), weights, out=out, add=True)
         add_patch(dpatch, grid, box, dx)
-
-
-def repeated(array: Array, leading: Shape) -> Array:
-    import numpy as np
-
-    return np.broadcast_to(array, (*leading, *array.shape[len(leading) :]))

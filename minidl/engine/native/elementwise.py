@@ -94,4 +94,6 @@ def _fold(what: str, totals: Array, *arrays: Array) -> None:
                     total = running.reshape(-1)[: part.shape[1]]
                     _peak(part, total, out=total) if what == "peak" else product(part, part, out=total, add=True)
         copy(0.0, out=totals[share])
-        _peak(running, totals[share], out=totals[share]) if what == "peak" else copy(running, out=totals[share], add=True)
+        _peak(running, totals[share], out=totals[share]) if what == "peak" else copy(
+            running, out=totals[share], add=True
+        )

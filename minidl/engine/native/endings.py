@@ -4,6 +4,7 @@ The bias and the ReLU both keep the order of a channel's values. So they can wai
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...backend import Array
 from ..geometry import Box, Plan
 from .elementwise import copy, floor_for, gate, sum_at_least
 from .pooling import give_to_winners, take_maxima
-from .programs import SHARES, scratch
+from .programs import SHARES, scratch, unless_seen
 
 
 def box_unit(plan: Plan, tile_outputs: tuple[int, ...] = (1, 1)) -> list[int]:
@@ -36,6 +37,13 @@ class Output:
         if not self.plan.pool and self.y[box][..., filters].shape == shape:
             return self.y[box][..., filters]
         return scratch("maps", shape)
+
+    def unless_seen(self, box: Box, x: Array, *others: Array, filters: slice = slice(None)) -> Iterator[None]:
+        """For the work on a box, which may be grown to whole tiles. It uses its patch of ``x``, and the ``others``."""
+        (pixels, inside), index = self.plan.shape.grid.locate(box), (*_pooled(self.plan, box), filters)
+        outputs = (None if array is None else array[index] for array in (self.y, self.winners))
+        key = box.shape, inside.rows.start, inside.cols.start
+        return unless_seen(key, x[pixels], *outputs, None if self.bias is None else self.bias[filters], *others)
 
     def ending(self, filters: slice) -> tuple[Any, float]:
         """The bias, and the floor for a ReLU."""

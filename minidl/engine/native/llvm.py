@@ -31,6 +31,7 @@ _STAMP = repr((_SOURCES, FEATURES, numba.config.CPU_NAME, numba.__version__))
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 Floats = Annotated[Any, types.CPointer(types.float32)]  # the address of some numbers
+Doubles = Annotated[Any, types.CPointer(types.float64)]
 Table = Annotated[Any, types.CPointer(types.int64)]
 
 _I32, _I64, _VECTOR = ir.IntType(32), ir.IntType(64), ir.VectorType(ir.FloatType(), LANES)

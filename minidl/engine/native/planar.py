@@ -11,7 +11,7 @@ from ...backend import Array
 from ...layers.tensors import Shape
 from ..geometry import Box, Plan, tiles_in_lanes
 from . import fft, stencils
-from .boxes import add_patch, apart, boxes, read_patch
+from .boxes import add_patch, apart, boxes, clear_for, read_patch
 from .elementwise import copy
 from .endings import Gradient, Output
 from .llvm import LANES
@@ -24,7 +24,8 @@ def _groups(plan: Plan) -> Iterator[tuple[list[slice], list[slice]]]:
     """Each group's channels and filters, as slices of one."""
     _, groups, channels, filters, _ = plan.shape
     for group in range(groups):
-        yield tuple([slice(i, i + 1) for i in range(group * n, (group + 1) * n)] for n in (channels, filters))  # type: ignore
+        inputs, outputs = ([slice(i, i + 1) for i in range(group * n, (group + 1) * n)] for n in (channels, filters))
+        yield inputs, outputs
 
 
 class Direct:
@@ -37,6 +38,9 @@ class Direct:
     def boxes(self) -> list[Box]:
         unit = stencils.rows_at_once(self.grid.outputs[0]), 8 * LANES
         return boxes(self.plan.shape.samples, self.grid, lambda h, w: h * w, unit, SHARES)
+
+    def whole(self, box: Box) -> Box:
+        return box
 
     def prepare(self, weight: Array, prepared: Array) -> None:
         copy(weight, out=prepared)
@@ -51,7 +55,9 @@ class Direct:
             for f, out in zip(filters, maps):
                 output.finish(out, box, f)
 
-    def backward(self, box: Box, x: Array, kernels: Array, gradient: Gradient, share: int, dk: Array, dx: Array) -> None:
+    def backward(
+        self, box: Box, x: Array, kernels: Array, gradient: Gradient, share: int, dk: Array, dx: Array
+    ) -> None:
         for channels, filters in _groups(self.plan):
             for c, channel in enumerate(channels):
                 patch, dpatch = self._patch(x[..., channel], box), scratch("dpatch", (*self.grid.patch_shape(box), 1))
@@ -59,7 +65,9 @@ class Direct:
                     dmaps = gradient.read(box, (*box.shape, 1), share if c == 0 else None, f)
                     self._add_tap_gradient(patch, dmaps, dk[f.start, c])
                     if dx is not None:
-                        stencils.correlate_back(dmaps, kernels[f.start, c], self.grid, box, out=dpatch, add=f != filters[0])
+                        stencils.correlate_back(
+                            dmaps, kernels[f.start, c], self.grid, box, out=dpatch, add=f != filters[0]
+                        )
                 if dx is not None:
                     add_patch(dpatch, self.grid, box, dx[..., channel])
 
@@ -93,6 +101,10 @@ class Fourier:
         runs = ([slice(i, min(i + step, end)) for i in range(0, end, step)] for step, end in zip(self.size, lengths))
         return list(itertools.starmap(Box, itertools.product(*runs)))
 
+    def whole(self, box: Box) -> Box:
+        """The box grown until each lane has a tile."""
+        return Box(*(slice(run.start, run.start + size) for run, size in zip(box, self.size)))
+
     def prepare(self, weight: Array, prepared: Array) -> None:
         """Here the lanes are different kernels."""
         weight, prepared = (array.reshape(-1, *array.shape[2:]) for array in (weight, prepared))
@@ -114,7 +126,9 @@ class Fourier:
                 self._from_lanes(Y, self.tiles.of_maps(maps), self.tiles.spacing["output"])
                 output.finish(maps, box, f)
 
-    def backward(self, box: Box, x: Array, kernels: Array, gradient: Gradient, share: int, dk: Array, dx: Array) -> None:
+    def backward(
+        self, box: Box, x: Array, kernels: Array, gradient: Gradient, share: int, dk: Array, dx: Array
+    ) -> None:
         for channels, filters in _groups(self.plan):
             doutputs = [self._room(f"dY{i}") for i in range(len(filters))]
             for f, dY in zip(filters, doutputs):
@@ -142,8 +156,8 @@ class Fourier:
         return self.size[0], self.grid.rows.reach(self.size[1]), self.grid.cols.reach(self.size[2]), 1
 
     def _input_spectra(self, plane: Array, box: Box, name: str) -> Array:
-        X, full = self._room(name), Box(*(slice(run.start, run.start + size) for run, size in zip(box, self.size)))
-        self._to_lanes(self.tiles.of_patch(read_patch(plane, self.grid, full)), X)
+        X = self._room(name)
+        self._to_lanes(self.tiles.of_patch(read_patch(plane, self.grid, self.whole(box))), X)
         return X
 
     def _to_lanes(self, tiles: Array, spectra: Array, spacing: Shape = (1, 1)) -> None:
@@ -171,7 +185,8 @@ def prepare(plan: Plan, prepared: Array, weight: Array) -> None:
 def forward(plan: Plan, output: Output, x: Array, prepared: Array) -> None:
     method = _method(plan)
     for box in in_parallel(method.boxes()):
-        method.forward(box, x, prepared[..., None], output)
+        for _ in output.unless_seen(method.whole(box), x):
+            method.forward(box, x, prepared[..., None], output)
 
 
 def backward(
@@ -179,6 +194,7 @@ def backward(
 ) -> None:
     method = _method(plan)
     sums, started = scratch("dK", (SHARES, *prepared.shape, LANES), shared=True, spaced_from=4), set()
+    clear_for(method.boxes(), method.grid, dx)
     for share, box in apart(method.boxes(), method.grid, dx):
         if share not in started:
             copy(0.0, out=sums[share])

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...backend import Array
 from ..geometry import Box, Grid
-from .boxes import add_patch, apart, boxes, read_patch, windows
+from .boxes import add_patch, apart, boxes, clear_for, read_patch, windows
 from .elementwise import copy, pieces
 from .llvm import Vector, vector, where
 from .programs import constant, in_parallel, program, scratch
@@ -91,6 +91,7 @@ def backward(grid: Grid, dx: Array, dy: Array, winners: Array | None) -> None:
         for box in in_parallel(_boxes(grid, dx)):
             spread(box, read_patch(dx, grid, box), add=False)
         return
+    clear_for(_boxes(grid, dx), grid, dx)
     for _, box in apart(_boxes(grid, dx), grid, dx):
         dpatch = scratch("patch", (*grid.patch_shape(box), dx.shape[3]))
         copy(0.0, out=dpatch)

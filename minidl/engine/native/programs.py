@@ -11,6 +11,7 @@ import itertools
 import math
 import operator
 import struct
+from array import array as Words
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -55,48 +56,50 @@ class Recording:
     """A list of *stages*, one after another. The tasks of one stage may run at the same time."""
 
     def __init__(self, function: Callable[..., None], options: Any, shapes: Sequence[Shape | None]):
-        self.words: list[Any] = []
+        self.words = Words("q")
         self.stages: list[list[int]] = []  # where each task starts among the words
         self.in_task = False
         self.constants: dict[int, Array] = {}
         self.blanks: list[tuple[int, int, Array]] = []  # each one's address, and its own slot, in order of address
-        self.scratch: dict[tuple[int, str], dict[int, Array]] = {}  # by slot and name, and then by size
+        self.slots = FIRST_ARGUMENT + len(shapes)
+        self.scratch: dict[tuple[int, str], tuple[int, dict[int, Array]]] = {}  # each name's own slot, and its blanks
+        self.patterns: dict[Any, tuple[Array, list[int]]] = {}
         _recording.set(self)
         slots = enumerate(shapes, FIRST_ARGUMENT)
         function(options, *[None if shape is None else self.blank(shape, slot) for slot, shape in slots])
-        self._finish(len(shapes))
+        self._finish()
 
-    def blank(self, shape: Shape, slot: Any) -> Array:
+    def blank(self, shape: Shape, slot: int) -> Array:
         array = np.empty(shape, np.float32)
-        bisect.insort(self.blanks, (array.ctypes.data, slot, array), key=lambda blank: blank[0])
+        bisect.insort(self.blanks, (array.ctypes.data, slot, array))
         return array
 
-    def address(self, view: Array) -> Any:
-        """The slot of the blank array that holds ``view``, and how far in it starts."""
+    def address(self, view: Array) -> int:
+        """A word, with the slot of the blank array that holds ``view`` and how far in it starts."""
         start = view.ctypes.data
-        index = bisect.bisect(self.blanks, start, key=lambda blank: blank[0]) - 1
+        index = bisect.bisect(self.blanks, (start + 1,)) - 1
         if index >= 0 and start < self.blanks[index][0] + self.blanks[index][2].nbytes:
-            return self.blanks[index][1], start - self.blanks[index][0]
+            return (self.blanks[index][1] << SLOT_SHIFT) + start - self.blanks[index][0]
         if view.flags.writeable:  # such as the copy that a reshape can make
             raise RuntimeError("a kernel was given an array that is neither an argument, scratch nor a constant")
         self.constants[id(view)] = view
         return start
 
-    def _finish(self, arguments: int) -> None:
+    def _finish(self) -> None:
         """Lay the scratch arrays end to end, and let go of the blanks."""
-        places: dict[Any, int] = {slot: slot << SLOT_SHIFT for slot in range(FIRST_ARGUMENT + arguments)}
-        sizes = {PRIVATE: 0, SHARED: 0}
-        for (slot, name), blanks in self.scratch.items():
-            places[slot, name] = places[slot] + 4 * sizes[slot]
+        sizes, moves = {PRIVATE: 0, SHARED: 0}, [0] * self.slots
+        for (slot, _), (own_slot, blanks) in self.scratch.items():
+            moves.append((slot - own_slot << SLOT_SHIFT) + 4 * sizes[slot])
             sizes[slot] += spaced(max(blanks))
         self.private, self.shared = sizes.values()
-        words = np.array([places[w[0]] + w[1] if type(w) is tuple else w for w in self.words], np.int64)
+        words = np.array(self.words)
+        words += np.array(moves)[_slots(words)]
         stages = [stage[i : i + MOST_TASKS] for stage in self.stages for i in range(0, len(stage), MOST_TASKS)]
         tables = [words.ctypes.data + 8 * np.array(stage, np.int64) for stage in stages]
         self.runs = [(table.ctypes.data + table.nbytes, len(table)) for table in tables]
         self.kept = words, tables
-        self.pack = struct.Struct(f"{FIRST_ARGUMENT + arguments}q").pack
-        del self.words, self.stages, self.blanks, self.scratch
+        self.pack = struct.Struct(f"{self.slots}q").pack
+        del self.words, self.stages, self.blanks, self.scratch, self.patterns
 
     def play(self, arrays: Sequence[Array]) -> None:
         threads = team.current
@@ -124,13 +127,37 @@ def in_parallel(items: Iterable[Item]) -> Iterator[Item]:
     recording.in_task = False
 
 
+def unless_seen(key: Any, *views: Array | None) -> Iterator[None]:
+    """A loop over this runs once for each ``key`` and layout of the views. After that its calls are copied and moved.
+
+    Of the arrays that the views are parts of, it must use no other part. This makes recording ten times as quick.
+    """
+    recording, start = _recording.get(), len(_recording.get().words)
+    given = [view for view in views if view is not None]
+    places = [recording.address(view) if view.size else 0 for view in given]
+    key = key, *((view.shape, view.strides) for view in given)
+    if key not in recording.patterns:
+        yield
+        recording.patterns[key] = np.array(recording.words[start:]), places
+        return
+    words, old_places = recording.patterns[key]
+    moves = np.zeros(recording.slots + len(recording.scratch), np.int64)
+    for old, new in zip(old_places, places):
+        moves[new >> SLOT_SHIFT] = new - old
+    recording.words.frombytes((words + moves[_slots(words)]).tobytes())
+
+
+def _slots(words: Array) -> Array:
+    return (words + (1 << SLOT_SHIFT - 1)) >> SLOT_SHIFT
+
+
 def record(kernel: Any, *arguments: Any) -> None:
     """A call of a kernel, with whole numbers and the addresses of arrays."""
     recording = _recording.get()
     assert len(arguments) <= MOST_WORDS
     for _ in in_parallel([kernel]):
         words = [recording.address(each) if isinstance(each, np.ndarray) else int(each) for each in arguments]
-        recording.words += [kernel.address, len(words), *words]
+        recording.words.extend([kernel.address, len(words), *words])
 
 
 def scratch(name: str, shape: Shape, *, shared: bool = False, spaced_from: int | None = None) -> Array:
@@ -142,9 +169,9 @@ def scratch(name: str, shape: Shape, *, shared: bool = False, spaced_from: int |
     split = len(shape) if spaced_from is None else spaced_from
     blocks, size = math.prod(shape[:split]), math.prod(shape[split:])
     step = size if spaced_from is None else spaced(size)
-    blanks = recording.scratch.setdefault((slot, name), {})
+    own_slot, blanks = recording.scratch.setdefault((slot, name), (recording.slots + len(recording.scratch), {}))
     if blocks * step not in blanks:
-        blanks[blocks * step] = recording.blank((blocks * step,), (slot, name))
+        blanks[blocks * step] = recording.blank((blocks * step,), own_slot)
     return blanks[blocks * step].reshape(blocks, step)[:, :size].reshape(shape)
 
 

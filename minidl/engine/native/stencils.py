@@ -47,7 +47,9 @@ def rows_at_once(rows: int) -> int:
     return math.ceil(rows / math.ceil(rows / MOST_ROWS))
 
 
-def _blocks(patch: Array, grid: Grid, maps: Array, most: tuple[int, int]) -> Iterator[tuple[Block, Block, tuple[slice, ...]]]:
+def _blocks(
+    patch: Array, grid: Grid, maps: Array, most: tuple[int, int]
+) -> Iterator[tuple[Block, Block, tuple[slice, ...]]]:
     """For a part of the kernel and some runs of rows: the pixels, the maps, and that part."""
     height, (rows, cols) = maps.shape[1], grid.axes
     run = rows_at_once(height)
@@ -61,7 +63,7 @@ def _blocks(patch: Array, grid: Grid, maps: Array, most: tuple[int, int]) -> Ite
                 view = windows(corner, grid._replace(rows=tall, cols=cols._replace(kernel=across.stop - across.start)))
                 outputs = maps[:, top:end].reshape(len(maps), -1, count, 1, *maps.shape[2:])
                 pixels = view[:, : outputs.shape[1], : maps.shape[2]].transpose(3, 4, 0, 1, 2, 5)
-                yield Block(pixels), Block(outputs.transpose(2, 3, 0, 1, 4, 5)), (down, across)
+                yield Block(pixels, fixed=True), Block(outputs.transpose(2, 3, 0, 1, 4, 5)), (down, across)
 
 
 def is_one_part(grid: Grid) -> bool:

@@ -17,6 +17,7 @@ class Block(NamedTuple):
     """An array whose first two axes go to the formula whole, as a small NumPy array of vectors."""
 
     array: Array
+    fixed: bool = False  # for a first input: compile in the step along its rows if it is a usual one, to free registers
 
 
 class _Operand(NamedTuple):
@@ -32,7 +33,7 @@ class _Form(NamedTuple):
 
     block: Shape  # () for a single vector
     one_number: bool  # which stands for a whole row
-    across: int | None  # the step along a block's rows, if it is short: knowing it saves a register for each
+    across: int | None  # the step along a block's rows, if it is fixed
 
 
 class _Unread(Vector):
@@ -57,7 +58,7 @@ def sweep(formula: Callable[..., Any]) -> Callable[..., None]:
         operands = [*inputs, *(out if isinstance(out, list) else [out])]
         arrays = [each.array if isinstance(each, Block) else _as_array(each) for each in operands]
         layouts = [(array.shape, array.strides, 2 * isinstance(each, Block)) for each, array in zip(operands, arrays)]
-        sizes, forms, steps = _loops(tuple(layouts), len(inputs))
+        sizes, forms, steps = _loops(tuple(layouts), len(inputs), getattr(inputs[0], "fixed", False))
         ragged = sizes[2] % LANES > 0 or not any(form.block for form in forms)  # small formulas compile once for both
         code = _kernel(formula, tuple(options.items()), forms, len(inputs), add, ragged)
         record(code, *sizes, *[word for array, words in zip(arrays, steps) for word in (array, *words)])
@@ -73,7 +74,9 @@ _number = functools.lru_cache(64)(constant)
 
 
 @functools.lru_cache(1024)
-def _loops(layouts: tuple[tuple[Shape, Shape, int], ...], inputs: int) -> tuple[Shape, tuple[_Form, ...], list[Any]]:
+def _loops(
+    layouts: tuple[tuple[Shape, Shape, int], ...], inputs: int, fixed: bool
+) -> tuple[Shape, tuple[_Form, ...], list[Any]]:
     """Fit any number of axes into three loops: planes, rows, and the numbers of a row, which lie side by side."""
     shape = np.broadcast_shapes(*(sizes[skip:] for sizes, _, skip in layouts))
     columns = [
@@ -93,7 +96,8 @@ def _loops(layouts: tuple[tuple[Shape, Shape, int], ...], inputs: int) -> tuple[
     forms, words = [], []
     for i, (sizes, strides, skip) in enumerate(layouts):
         table = offsets(tuple(size for size, _ in planes), tuple(each[i] for _, each in planes))
-        forms.append(_Form(sizes[:skip], steps[i] == 0, strides[1] // 4 if skip and abs(strides[1]) in (4, 128, 256) else None))
+        across = strides[1] // 4 if fixed and i == 0 and strides[1] // 4 in (1, 32, 64) else None
+        forms.append(_Form(sizes[:skip], steps[i] == 0, across))
         words.append([table, *(step // 4 for step in (row_steps[i], *(strides[:2] if skip else (0, 0))))])
     return (math.prod(size for size, _ in planes), rows, width), tuple(forms), words
 

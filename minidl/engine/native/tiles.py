@@ -14,7 +14,9 @@ class Tiles:
     def __init__(self, plan: Plan):
         self.plan, self.grid = plan, plan.shape.grid
         self.outputs = tuple(axis.fit(size) for axis, size in zip(self.grid.axes, plan.tile))  # of one tile
-        self.reach = tuple(axis.reach(outputs) for axis, outputs in zip(self.grid.axes, self.outputs))  # its pixels in use
+        self.reach = tuple(
+            axis.reach(outputs) for axis, outputs in zip(self.grid.axes, self.outputs)
+        )  # its pixels in use
         _, strides, dilations, *_ = zip(*self.grid.axes)
         self.spacing = {"input": (1, 1), "kernel": dilations, "output": strides}  # of the values within a tile
 

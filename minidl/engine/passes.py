@@ -1,0 +1,160 @@
+"""One batch's way through a net: each layer runs its stand-in if it has one, and otherwise its own code."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..backend import Array
+from ..layers import activations, affine, convolution, fourier, normalisation, pooling, shapes
+from ..layers.base import Layer, checked_forward
+from ..layers.containers import Frozen, Residual, Sequential, blame
+from ..layers.mode import eval_mode
+from ..layers.tensors import Shape
+from ..validation import as_floats
+from . import convolving, stand_ins
+from .auto import AutoConv
+from .stand_ins import Done, Purpose, is_next
+from .switch import PASS, is_off, is_worth_it, native, suits
+
+METHODS: dict[type, str] = {convolution.Conv: "direct", fourier.FFTConv: "fft", AutoConv: "auto"}
+STAND_INS: dict[type, Callable[..., Done | None]] = {
+    **{kind: functools.partial(convolving.convolution, method) for kind, method in METHODS.items()},
+    activations.ReLU: stand_ins.relu,
+    affine.Affine: stand_ins.affine,
+    normalisation.BatchNorm: stand_ins.batch_norm,
+    pooling.AvgPool: stand_ins.pool,
+    pooling.GlobalAvgPool: stand_ins.global_pool,
+    pooling.MaxPool: stand_ins.pool,
+    shapes.Flatten: stand_ins.flatten,
+}
+_passes = operator.attrgetter("forward", "backward", "backward_params", "__call__")
+_AS_WRITTEN = {kind: _passes(kind) for kind in (*STAND_INS, Frozen, Residual, Sequential)}
+
+
+class Wrapper(Layer):
+    """A layer that holds a ``net``, and whose cache is a function that does the backward pass."""
+
+    _unnamed = "net"
+
+    def __init__(self, net: Layer):
+        self.net = net
+
+    def backward(self, dy: Array, cache: Any) -> Array:
+        return cache(dy, True)
+
+
+def uncompiled(net: Layer) -> Layer:
+    return net.net if type(net).__bases__ == (Wrapper,) and not has_own_methods(net) else net  # type: ignore[attr-defined]
+
+
+def is_as_written(layer: Layer) -> bool:
+    """False for a user's layer, a subclass, and a layer with a method replaced on the object or on its class."""
+    return _AS_WRITTEN.get(type(layer)) == _passes(type(layer)) and not has_own_methods(layer)
+
+
+def has_own_methods(layer: Layer) -> bool:
+    return not _method_names(type(layer)).isdisjoint(vars(layer))
+
+
+@functools.cache
+def _method_names(kind: type) -> set[str]:
+    return {name for name in dir(kind) if callable(getattr(kind, name))}
+
+
+def stood_in_for(layer: Any) -> list[Layer]:
+    layer = uncompiled(layer)
+    if not is_as_written(layer):
+        return []
+    members = layer.layers if isinstance(layer, Sequential) else vars(layer).values()
+    inner = [each for member in members if isinstance(member, Layer) for each in stood_in_for(member)]
+    return [layer] if type(layer) in STAND_INS else inner
+
+
+class Pass:
+    """Even where the engine declines, inference drops each cache as it goes."""
+
+    def __init__(self, net: Layer, x_shape: Shape, purpose: Purpose):
+        self.purpose, self.wanted = purpose, is_worth_it(net, x_shape, PASS)
+
+    def takes(self, x: Array) -> bool:
+        return self.wanted and suits(x) and x.ndim > 1 and not is_off() and native() is not None
+
+    def run(self, layer: Any, x: Array, following: Sequence[Layer | None] = ()) -> Done:
+        layer = uncompiled(layer)
+        return self._run(layer, is_as_written(layer), x, following)
+
+    def _run(self, layer: Any, ours: bool, x: Array, following: Sequence[Layer | None]) -> Done:
+        """``following`` is the next layers in the row, with ``None`` for any that must run its own code."""
+        kind = type(layer) if ours else None
+        if kind is Sequential:
+            return self._row(layer, x)
+        if kind is Residual:
+            return self._residual(layer, x, following)
+        if kind is Frozen:
+            with eval_mode():
+                inner = self.run(layer.layer, x)
+            frozen = Frozen(Wrapper(layer.layer))
+            return Done(inner.y, lambda dy, need_dx: frozen.backward(dy, inner.backward))
+        if kind and self.takes(x) and (done := STAND_INS[kind](layer, x, following, self.purpose)):
+            return done
+        y, cache = checked_forward(layer, x)
+        return Done(y, lambda dy, need_dx: (layer.backward if need_dx else layer.backward_params)(dy, cache))
+
+    def _row(self, net: Sequential, x: Array) -> Done:
+        net.check_input(x)
+        layers = list(map(uncompiled, net.layers))
+        ours = [layer if is_as_written(layer) else None for layer in layers]
+        position, steps = 0, []
+        while position < len(layers):
+            layer, following = layers[position], ours[position + 1 : position + 3]
+            x, back, count = _blaming(position, layer, self._run, layer, ours[position] is not None, x, following)
+            if self.purpose.training:
+                steps.append((position, back))
+            position, back = position + count, None
+
+        def backward(dy: Array, need_dx: bool) -> Array:
+            learning = (
+                i for i, layer in enumerate(layers) if (ours[i] and type(layer) in METHODS) or layer.parameters()
+            )
+            first = -1 if need_dx else next(learning, len(layers))
+            for position, back in reversed(steps):
+                if position >= first:
+                    dy = _blaming(position, layers[position], back, dy, position != first)
+            return dy
+
+        return Done(x, backward)
+
+    def _residual(self, layer: Residual, x: Array, following: Sequence[Layer | None]) -> Done:
+        body = _blaming("body", layer.body, self.run, layer.body, x)
+        skip = Done(x, lambda dy, need_dx: dy)
+        if layer.shortcut is not None:
+            skip = _blaming("shortcut", layer.shortcut, self.run, layer.shortcut, x)
+        a, b = as_floats(body.y), as_floats(skip.y)
+        if a.shape != b.shape:
+            raise ValueError(f"the body gives shape {a.shape} but the shortcut gives {b.shape}")
+        fast = self.takes(a) and suits(b)
+        relu = fast and is_next(following, activations.ReLU)
+        total = stand_ins.add(a, b, relu) if fast else Done(a + b, lambda dy, need_dx: dy)
+        backs = total.backward, body.backward, skip.backward
+
+        def backward(dy: Array, need_dx: bool) -> Array:
+            dy = backs[0](dy, True)
+            dx = _blaming("body", layer.body, backs[1], dy, True)
+            if layer.shortcut is None:
+                other = as_floats(dy).astype(dx.dtype, copy=False)
+            else:
+                other = _blaming("shortcut", layer.shortcut, backs[2], dy, True)
+            both_suit = fast and suits(dx) and suits(other) and dx.shape == other.shape
+            return stand_ins.add(dx, other, relu=False).y if both_suit else dx + other
+
+        return Done(total.y, backward, 1 + relu)
+
+
+def _blaming(position: int | str, layer: Layer, function: Callable[..., Any], *arguments: Any) -> Any:
+    """``blame``, at no cost unless something fails."""
+    try:
+        return function(*arguments)
+    except (ValueError, TypeError):
+        with blame(position, layer):
+            raise

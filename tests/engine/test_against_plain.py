@@ -1,0 +1,218 @@
+"""Each of the engine's layers against its plain twin in float64, on random cases, between guard pages."""
+
+import contextlib
+import copy
+import functools
+
+import numpy as np
+import pytest
+from helpers import calls, normal, same_state
+
+import minidl as dl
+from minidl.engine import choice, switch
+
+pytest.importorskip("numba")
+import guarded
+
+from minidl.engine.native import boxes, mixing
+
+pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("eager")]
+
+
+@pytest.fixture
+def random(case, request):
+    return np.random.default_rng([case, *request.node.name.encode()])
+
+
+def in_some_order(x, random):
+    """The same values: with the channels first or last in memory, in Fortran's order, or spread out backwards."""
+    order = random.integers(4)
+    if order == 1:
+        return np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
+    return [x, x, np.asfortranarray(x), x[..., ::-1].repeat(2, -1)[..., ::-2]][order]
+
+
+def with_oddities(x, random):
+    """Whole numbers, which tie, and a NaN and some infinities."""
+    x = x.round()
+    x.flat[random.integers(x.size, size=3)] = np.nan, np.inf, -np.inf
+    return x
+
+
+def everything(net, x, dy):
+    dl.seed(0)
+    y, cache = net.forward(x)
+    dx = net.backward(dy, cache)
+    net.backward_params(dy, cache)
+    return {"y": y, "dx": dx, "eval": net(x), **net.state_dict(), **dict(enumerate(p.grad for p in net.parameters()))}
+
+
+@pytest.fixture
+def agree(monkeypatch):
+    def check(net, x, random, plain_files=(), odd_dy=False):
+        exact = copy.deepcopy(net).astype(np.float64)
+        dy = random.standard_normal(exact(x.astype(float)).shape, np.float32)
+        dy = in_some_order(with_oddities(dy, random) if odd_dy else dy, random)
+        expected, x = everything(exact, x.astype(float), dy.astype(float)), in_some_order(x, random)
+        x.flags.writeable = dy.flags.writeable = False
+        for at_end in False, True:
+            with monkeypatch.context() as patch:
+                played, found = guarded.guard(patch, at_end), {}
+                entered = calls(lambda found=found: found.update(everything(dl.compile(copy.deepcopy(net)), x, dy)))
+            ran_plain = {file for file, name in entered if file.startswith("layers") and name.endswith(".forward")}
+            assert played and ran_plain <= {f"layers/{file}.py" for file in plain_files}
+            for name, wanted in expected.items():
+                largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+                assert found[name].dtype == np.float32
+                np.testing.assert_allclose(found[name], wanted, rtol=0, atol=2e-5 * largest, err_msg=f"{name} of {net}")
+
+    return check
+
+
+def two(random, low, high):
+    return tuple(random.integers(low, high + 1, 2).tolist())
+
+
+def random_conv(random, method, lanes):
+    groups, (channels, filters) = int(random.choice([1, 1, 2, 3])), two(random, 1, 35)
+    if lanes != "filters":
+        groups, channels, filters = (
+            (int(random.integers(2, 80)), 1, 1) if lanes == "channels" else (groups, *two(random, 1, 2))
+        )
+    options = {"stride": two(random, 1, 3), "dilation": two(random, 1, 2)} if random.random() < 0.5 else {}
+    kernel, options = (3, {}) if method == "winograd" else (two(random, 1, 8), options)
+    layer = dl.Conv(groups * channels, groups * filters, kernel, padding=two(random, 0, 4), groups=groups, **options)
+    layer.bias = layer.bias if random.random() < 0.7 else None
+    return layer, random.standard_normal(
+        (random.choice([1, 2, 9]), layer.in_channels, *two(random, 18, 33)), np.float32
+    )
+
+
+WAYS = [("winograd", "filters")] + [
+    (m, lanes) for m in ("direct", "fft") for lanes in ("filters", "channels", "pixels")
+]
+
+
+@pytest.mark.seeds
+@pytest.mark.parametrize("method, lanes", WAYS)
+def test_convolution(method, lanes, case, random, agree, monkeypatch):
+    def choose(shape, _):
+        plans = [plan for plan in choice.plans(shape) if (plan.method, plan.lanes) == (method, lanes)]
+        return plans[pick % len(plans)]
+
+    (layer, x), pick = random_conv(random, method, lanes), random.integers(1000)
+    monkeypatch.setattr(choice, "choose", choose)
+    if case % 2:  # many small boxes and batches
+        for module, name, value in (boxes, "CACHE", 2000), (mixing, "CACHE", 2000), (mixing, "BATCH", 1):
+            monkeypatch.setattr(module, name, value)
+        monkeypatch.setattr(mixing, "LEAST_TILES", 6)
+    if method == "direct":  # whole numbers add up exactly, so both sides see the same ties and the same signs
+        x = with_oddities(x, random) if case % 4 == 2 else x.round()
+        layer.load_state_dict(
+            {name: random.integers(1, 4, a.shape) * np.sign(a) for name, a in layer.state_dict().items()}
+        )
+    endings = [], [dl.ReLU()], [dl.MaxPool((1, 2)), dl.ReLU()], [dl.ReLU(), dl.MaxPool(2)]
+    agree(dl.Sequential(layer, *endings[case % 4]), x, random)
+
+
+@pytest.mark.seeds
+@pytest.mark.parametrize("kind", [dl.MaxPool, dl.AvgPool])
+def test_pooling(kind, case, random, agree, monkeypatch):
+    monkeypatch.setattr(boxes, "CACHE", 300 if case % 2 else boxes.CACHE)
+    kernel = two(random, 1, 3)
+    options = {"stride": two(random, 1, 3), "padding": tuple(k // 2 for k in kernel)} if case % 4 else {}
+    x = with_oddities(random.standard_normal((*two(random, 1, 19), *two(random, 3, 12)), np.float32), random)
+    x[0, 0, :3, :3] = -np.inf
+    agree(kind(kernel, **options), x, random, odd_dy=case % 4 == 3 and kind is dl.AvgPool)
+
+
+@pytest.mark.seeds
+@pytest.mark.parametrize("frozen", [False, True])
+def test_batch_norm(frozen, case, random, agree):
+    shape = (int(random.integers(2, 70)), int(random.integers(1, 40)), *(two(random, 1, 20) if case % 4 else ()))
+    layer, x = dl.BatchNorm(shape[1]), 3 + random.standard_normal(shape, np.float32)
+    layer.load_state_dict({name: random.uniform(0.5, 2, shape[1]) for name in layer.state_dict()})
+    net = dl.Sequential(layer, *[dl.ReLU()] * (case % 2))
+    agree(dl.Frozen(net) if frozen else net, with_oddities(x, random) if case % 4 == 2 else x, random)
+
+
+def test_batch_norm_far_from_zero():
+    layer, x = dl.BatchNorm(3), 1000 + normal(64, 3, 64, 64)
+    y = dl.compile(layer).forward(x)[0]
+    np.testing.assert_allclose(y.std(axis=(0, 2, 3), dtype=float), 1, atol=2e-5)
+    np.testing.assert_allclose(layer.running_mean.value, 0.1 * x.mean(axis=(0, 2, 3), dtype=float), rtol=1e-6)
+
+
+@pytest.mark.seeds
+def test_affine(case, random, agree):
+    layer = dl.Affine(*two(random, 1, 600), bias=case % 3 > 0)
+    x = random.standard_normal((random.choice([1, 7, 64, 131]), layer.in_features), np.float32)
+    agree(dl.Sequential(layer, *[dl.ReLU()] * (case % 2)), with_oddities(x, random) if case % 4 == 2 else x, random)
+
+
+@pytest.mark.seeds
+@pytest.mark.parametrize("last", [dl.GlobalAvgPool, dl.Flatten])
+def test_residuals_and_what_ends_a_net(last, case, random, agree):
+    shape = (*two(random, 1, 20), *two(random, 1, 20))
+    block = dl.Residual(dl.ReLU(), dl.Conv(shape[1], shape[1], 1) if case % 2 else None)
+    x = random.standard_normal(shape, np.float32)
+    net = dl.Sequential(block, *[dl.ReLU()] * (case % 3 > 0), last())
+    agree(net, x if case % 2 else with_oddities(x, random), random, ["shapes"], odd_dy=case % 4 == 2)
+
+
+@pytest.mark.parametrize("conv", [dl.Conv, dl.FFTConv, dl.AutoConv])
+def test_the_papers_net(conv, agree):
+    agree(dl.models.mnist_cnn(conv), normal(12, 1, 28, 28), np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_the_loss(smoothing, monkeypatch):
+    logits, labels, played = 30 * normal(70, 33), np.arange(70) % 31, guarded.guard(monkeypatch, at_end=True)
+    logits[:, 32] = 5 if smoothing else -np.inf
+    monkeypatch.setattr(switch, "JOB", 0)
+    loss = functools.partial(dl.engine.cross_entropy, logits, labels, label_smoothing=smoothing)
+    expected = dl.softmax_loss(logits.astype(float), labels, label_smoothing=smoothing)
+    for found, wanted in zip(dl.engine.as_one_job(dl.ReLU(), (1,), loss), expected):
+        np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-8)
+    assert played
+
+
+SGD = functools.partial(dl.SGD, lr=0.1, momentum=0.9)
+
+
+@pytest.mark.parametrize("make", [dl.Adam, dl.AdamW, SGD, functools.partial(SGD, weight_decay=0.1)])
+def test_an_update_has_the_plain_ones_bits(make, monkeypatch):
+    shapes, results, squares, played = [(300, 211), (5,), ()], [], [], guarded.guard(monkeypatch, at_end=True)
+    for scope in contextlib.nullcontext(), dl.engine.switched_off():
+        optimizer = make([dl.Parameter(normal(*shape)) for shape in shapes])
+        for seed in range(3):
+            for parameter in optimizer.params:
+                parameter.grad += normal(*parameter.grad.shape, seed=seed)
+            with scope:
+                dl.engine.step(optimizer, squares.append)
+        results.append(optimizer.state_dict() | {i: p.value + p.grad for i, p in enumerate(optimizer.params)})
+    assert len(played) == 6 and same_state(*results) and squares[:3] == pytest.approx(squares[3:], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["weight", "bias"])
+@pytest.mark.parametrize("make", [lambda: dl.Conv(4, 8, 3), lambda: dl.Affine(4, 8), lambda: dl.BatchNorm(4)])
+@pytest.mark.parametrize("field", ["value", "grad"])
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda a: a[:3], lambda a: a[None], lambda a: a[::-1], np.asfortranarray, lambda a: a.astype(">f4"), np.float64],
+)
+def test_a_tensor_that_the_user_has_replaced(spoil, field, make, name, monkeypatch):
+    """It gives what the plain layer gives, or fails as that does."""
+    layer, outcomes = make(), []
+    x = normal(5, 4) if isinstance(layer, dl.Affine) else normal(5, 4, 6, 6)
+    guarded.guard(monkeypatch, at_end=True)
+    for prepare in copy.copy, dl.compile:
+        twin = copy.deepcopy(layer)
+        setattr(getattr(twin, name), field, spoil(getattr(getattr(twin, name), field)))
+        try:
+            outcomes.append(everything(prepare(twin), x, normal(*layer(x).shape)))
+        except (ValueError, IndexError):
+            outcomes.append({})
+    for key in outcomes[0].keys() & outcomes[1].keys():
+        np.testing.assert_allclose(outcomes[1][key], outcomes[0][key], atol=1e-3)
+    assert bool(outcomes[0]) <= bool(outcomes[1])

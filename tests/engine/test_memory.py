@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from helpers import normal
+
+import minidl as dl
+from minidl.engine import memory
+
+
+@pytest.fixture(autouse=True)
+def fresh(monkeypatch):
+    monkeypatch.setattr(memory, "_blocks", {})
+
+
+def test_a_block_is_reused_only_when_no_view_of_it_is_left():
+    first = memory.empty((100, 100))
+    address, views = first.ctypes.data, [first.T[3:][::2], memoryview(first)]
+    del first
+    while views:
+        assert memory.empty((100, 100)).ctypes.data != address
+        views.pop()
+    assert memory.empty((99, 100)).ctypes.data == address and address % 64 == 0
+
+
+def test_what_is_kept_has_a_bound(monkeypatch):
+    monkeypatch.setattr(memory, "MOST_BYTES", 1 << 20)
+    live = [memory.empty((50_000,)) for _ in range(10)]
+    for size in range(10_000, 400_000, 9_000):
+        memory.empty((size,))
+        assert sum(each * len(blocks) for each, blocks in memory._blocks.items()) <= 1 << 20
+    assert len({array.ctypes.data for array in live}) == 10
+
+
+def test_later_passes_change_no_result_and_no_cache():
+    net, x = dl.compile(dl.models.mnist_cnn()[:6]), normal(64, 1, 28, 28)
+    y, cache = net.forward(x)
+    dx = net.backward(y, cache)
+    copies = y.copy(), dx.copy()
+    for seed in range(1, 4):
+        net.backward(*net.forward(normal(64, 1, 28, 28, seed=seed)))
+    assert np.array_equal(y, copies[0]) and np.array_equal(dx, copies[1]) and np.array_equal(net.backward(y, cache), dx)
