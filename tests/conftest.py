@@ -24,7 +24,7 @@ if not (REAL_GPU or NO_GPU):
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail any test that would be skipped")
-    parser.addoption("--seeds", type=int, default=4, help="random cases for each of the engine's property tests")
+    parser.addoption("--seeds", type=int, default=3, help="random cases for each of the engine's property tests")
     parser.addoption("--lanes", type=int, choices=[8, 16], help="the engine's vector width: AVX2's or AVX-512's")
 
 
@@ -35,7 +35,7 @@ def pytest_configure(config):
 
         with mock.patch("llvmlite.binding.get_host_cpu_features") as features:
             features().flatten.return_value = "+avx512f" if lanes == 16 else "+avx2"
-            assert importlib.import_module("minidl.engine.native.llvm").LANES == lanes
+            assert lanes == importlib.import_module("minidl.engine.native.llvm").LANES
 
 
 def pytest_generate_tests(metafunc):

@@ -19,46 +19,49 @@ FOURIER_PASS = 6  # the same, for one pass of an FFT
 FETCH = 30  # to bring a vector of spectra from beyond the cache
 CACHED_PIXELS = 10_000  # in a tile that stays in the cache
 
+PLAIN_FFT = 6  # the plain FFTConv takes about so many times as long as the best plan, whether or not that fits
+LEAST_PLANE_TILE = 32
 MOST_PLANE_PAIRS = 16  # of a channel and a filter
-MOST_SPECTRA = 16 << 20  # numbers, for the kernels and for a box
+MOST_SPECTRA = 24 << 20  # numbers
 SIZES = sorted(odd << power for odd in (1, 3) for power in range(20))  # of a tile's side
 
 
 @functools.lru_cache(512)
 def choose(shape: ConvShape, method: str, lanes: str = "") -> Plan | None:
-    """The cheapest plan for ``"direct"``, ``"fft"`` or ``"auto"``, or ``None`` if each would take too much memory."""
-    allowed = (plan for plan in plans(shape) if method in ("auto", plan.method) and lanes in ("", plan.lanes))
-    return min(allowed, key=cost, default=None)
+    """The cheapest plan for ``"direct"``, ``"fft"`` or ``"auto"``; or ``None`` if the plain FFT should be quicker."""
+    allowed = [plan for plan in _all_plans(shape) if method in ("auto", plan.method) and lanes in ("", plan.lanes)]
+    best = min(allowed, key=cost)
+    fitting = min(filter(_fits, allowed), key=cost, default=None)
+    return fitting if fitting and cost(fitting) < PLAIN_FFT * cost(best) else None
 
 
-def plans(shape: ConvShape) -> Iterator[Plan]:
+def plans(shape: ConvShape) -> list[Plan]:
+    return list(filter(_fits, _all_plans(shape)))
+
+
+def _all_plans(shape: ConvShape) -> Iterator[Plan]:
     _, groups, channels, filters, grid = shape
     kinds = ["channels" if channels == filters == 1 < groups else "filters"]
     if channels * filters <= MOST_PLANE_PAIRS and groups < LANES:
         kinds.append("pixels")
     for lanes in kinds:
-        widths = list(
-            _sizes(grid.cols, grid.outputs[1], least=min(32, max(grid.size[1], 4)) if lanes == "pixels" else 4)
-        )
         yield Plan(shape, "direct", lanes)
-        heights = _sizes(grid.rows, grid.outputs[0], least=min(32, grid.size[0]) if lanes == "pixels" else 1)
-        tiled = [Plan(shape, "fft", lanes, tile) for tile in itertools.product(heights, widths)]
         if lanes == "filters" and all(axis[:3] == (3, 1, 1) for axis in grid.axes):
-            tiled.append(Plan(shape, "winograd", lanes, (6, 6)))
-        yield from (plan for plan in tiled if _spectra(plan) <= MOST_SPECTRA)
+            yield Plan(shape, "winograd", lanes, (6, 6))
+        height, width = (min(LEAST_PLANE_TILE, size) if lanes == "pixels" else 1 for size in grid.size)
+        sides = map(_sizes, grid.axes, grid.outputs, (height, max(width, 4)))
+        yield from (Plan(shape, "fft", lanes, tile) for tile in itertools.product(*sides))
 
 
-def _spectra(plan: Plan) -> int:
-    """The numbers in the kernels' spectra or their gradients, or in one box for each of eight threads."""
+def _fits(plan: Plan) -> bool:
+    """Whether there is room for the kernels' spectra, and for the boxes or sums of eight threads."""
     _, groups, channels, filters, _ = plan.shape
-    if plan.lanes == "filters":
-        return _points(plan) * max(channels, 8) * max(groups * filters, LANES)
-    return math.prod(plan.tile) * max(
-        groups * channels * filters * (8 * LANES if plan.lanes == "pixels" else 1), 8 * LANES
-    )
+    pairs = groups * channels * filters
+    most = {"filters": max(channels, 8) * max(groups * filters, LANES), "pixels": 8 * LANES * pairs}
+    return _points(plan) * most.get(plan.lanes, max(pairs, 8 * LANES)) <= MOST_SPECTRA or plan.method == "direct"
 
 
-def _sizes(axis: Axis, outputs: int, least: int = 1) -> Iterator[int]:
+def _sizes(axis: Axis, outputs: int, least: int) -> Iterator[int]:
     """From the smallest that holds a window, to the smallest that holds all or wastes little on the overlap."""
     for size in SIZES:
         if size >= max(axis.span, least):

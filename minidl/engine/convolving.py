@@ -15,8 +15,6 @@ from .geometry import ConvShape, Plan, grid_of
 from .stand_ins import MOST_POOL_TAPS, Done, Purpose, is_next
 from .switch import native
 
-PLAIN_FFT = 12  # a plain FFT in float64 takes about so many times as long as the engine's
-
 
 def plan_for(layer: Any, x_shape: Shape, method: str) -> Plan | None:
     grid, groups = grid_of(layer, x_shape), layer.groups
@@ -38,7 +36,7 @@ def convolution(method: str, layer: Any, x: Array, following: Sequence[Any], pur
     x, guarded = _laid_out(plan, x), method == "auto" and plan.method != "direct"
     if guarded and (safe := wild.transform_type(x, native().elementwise.peak(x))) != x.dtype:
         direct = choice.choose(plan.shape, "direct")
-        if safe is not None and choice.cost(direct) > PLAIN_FFT * choice.cost(plan):
+        if safe is not None and direct and choice.cost(direct) > 2 * choice.PLAIN_FFT * choice.cost(plan):
             return None
         return convolution("direct", layer, _as_given(plan, x), following, purpose)
     plan = _with_ending(plan, following)

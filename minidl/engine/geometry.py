@@ -67,7 +67,7 @@ _grids: dict[Any, Grid | None] = {}
 
 
 def grid_of(layer: Any, x_shape: tuple[int, ...]) -> Grid | None:
-    """That of a convolution or a pool on images. Checking its options takes longer than a small pass, so this is kept."""
+    """That of a convolution or a pool on images. It is kept, since checking the options takes a while."""
     options = layer.kernel_size, layer.stride, layer.padding, getattr(layer, "dilation", None)
     key = repr(options), x_shape[2:]  # as text, since an option may be a list
     if (grid := _grids.get(key)) is None:
@@ -109,7 +109,7 @@ def tile_counts(plan: Plan) -> tuple[int, ...]:
 
 
 def tiles_in_lanes(plan: Plan, lanes: int) -> tuple[tuple[int, ...], int]:
-    """The counts of a box with a tile for each lane that leaves the fewest lanes idle; and how many such boxes it takes."""
+    """The counts of a box with a tile for each lane that leaves the fewest idle; and how many such boxes it takes."""
     factors, (samples, rows, cols) = [1 << power for power in range(lanes.bit_length())], tile_counts(plan)
     shapes = ((n, down, lanes // (n * down)) for n in factors for down in factors if n * down <= lanes)
     boxes, shape = min(

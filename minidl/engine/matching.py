@@ -13,14 +13,14 @@ ROUNDING = 2e3 * 2.0**-23  # a window's root spread must be this share of the la
 
 
 def match_scores(image: Array, template: Array) -> Array | None:
-    """For a centred template of length 1. A score that float32 cannot settle is NaN. ``None`` if the engine declines."""
+    """For a centred template of length 1. A score left in doubt is NaN. ``None`` if the engine declines."""
     if type(image) is not np.ndarray or image.size < LEAST_PIXELS or is_off() or not (kernels := native()):
         return None
     size, window = image.shape[1:], template.shape[1:]
     outputs = tuple(length - k + 1 for length, k in zip(size, window))
     grid = Grid(Axis(window[0], 1, 1, 0, 0), Axis(window[1], 1, 1, 0, 0), size, outputs)
-    plan = choice.choose(ConvShape(1, 1, len(image), 1, grid), "auto", "pixels")
-    if plan is None or (plan.method == "direct" and grid.taps > 256):  # no tile is large enough
+    shape = ConvShape(1, 1, len(image), 1, grid)
+    if len(image) > choice.MOST_PLANE_PAIRS or not (plan := choice.choose(shape, "auto", "pixels")):
         return None
     exact = np.ascontiguousarray(image, np.result_type(image, np.float32))
     with np.errstate(over="ignore"):

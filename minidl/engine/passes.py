@@ -53,7 +53,7 @@ def is_as_written(layer: Layer) -> bool:
     return _AS_WRITTEN.get(type(layer)) == _passes(type(layer)) and not has_own_methods(layer)
 
 
-def has_own_methods(layer: Layer) -> bool:
+def has_own_methods(layer: Any) -> bool:
     return not _method_names(type(layer)).isdisjoint(vars(layer))
 
 

@@ -99,5 +99,5 @@ def _stride(layer: Any) -> int:
     return math.prod(stride) if isinstance(stride, tuple | list) else stride**2
 
 
-def _innermost(net: Layer) -> Iterable[Layer]:
+def _innermost(net: Layer) -> Iterable[Any]:
     return [net] if isinstance(net, ConvBase) else [net, *(layer for _, layer in net.sublayers())]

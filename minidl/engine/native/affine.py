@@ -3,6 +3,7 @@
 import itertools
 
 from ...backend import Array
+from ...layers.tensors import Shape
 from .boxes import CACHE
 from .direct import TASK
 from .elementwise import copy, floor_for, gate, pieces, sum_at_least
@@ -13,8 +14,9 @@ from .programs import SHARES, cut, in_parallel, program, scratch
 OFTEN = 24  # uses of a matrix, after which a copy of it has paid
 
 
-def _blocks(height: int, width: int, depth: int) -> list[tuple[slice, slice]]:
+def _blocks(shape: Shape, depth: int) -> list[tuple[slice, slice]]:
     """Of a product's rows and columns, each worth a task."""
+    height, width = shape
     tasks = max(min(max(height, 4) * max(width, LANES) * depth // TASK, SHARES), height * width // CACHE, 1)
     columns = cut(width, min(tasks, max(width // (2 * WIDE), 1)), WIDE)
     return list(itertools.product(cut(height, -(-tasks // len(columns)), 4), columns))
@@ -26,7 +28,7 @@ def forward(relu: bool, y: Array, x: Array, weight: Array, bias: Array | None) -
     inputs = scratch("inputs", x.T.shape, shared=True, spaced_from=1 if len(x) > LANES else None)
     for features in in_parallel(pieces(x.shape[1], 2 * x.size, LANES)):
         transpose(stack(x[:, features]), out=stack(inputs[features]))
-    for units, samples in in_parallel(_blocks(len(weight), len(x), x.shape[1])):
+    for units, samples in in_parallel(_blocks(y.T.shape, x.shape[1])):
         block = y[samples, units]
         sums = scratch("sums", block.T.shape)
         multiply(stack(weight[units]), stack(inputs[:, samples]), out=stack(sums))
@@ -45,11 +47,9 @@ def backward(
             gate(dy[:, units], y[:, units], out=gated[:, units])
         if dbias is not None:
             copy(gated[:, units], out=dbias[units], add=True)
-    tasks = [(gated.T[rows], x[:, cols], dweight[rows, cols], True) for rows, cols in _blocks(*weight.shape, len(x))]
+    tasks = [(gated.T[rows], x[:, cols], dweight[rows, cols], True) for rows, cols in _blocks(weight.shape, len(x))]
     if dx is not None:
-        tasks += [
-            (gated[rows], weight[:, cols], dx[rows, cols], False) for rows, cols in _blocks(*x.shape, len(weight))
-        ]
+        tasks += [(gated[rows], weight[:, cols], dx[rows, cols], False) for rows, cols in _blocks(x.shape, len(weight))]
     for a, b, out, add in in_parallel(tasks):
         multiply(stack(a), stack(_near(b) if len(a) > OFTEN and b.size <= 2 * CACHE else b), out=stack(out), add=add)
 

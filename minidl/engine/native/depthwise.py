@@ -32,7 +32,7 @@ class Direct:
 
     def forward(self, box: Box, x: Array, kernels: Array, output: Output, channels: slice) -> None:
         maps = output.room(box, (*box.shape, x.shape[3]), channels)
-        ending = output.ending(channels) if stencils.is_one_part(self.grid) and not self.plan.pool else None
+        ending = output.ending(channels) if self.grid.rows.kernel <= stencils.MOST_TAPS and not self.plan.pool else None
         stencils.correlate(self._patch(x, box), kernels[..., : x.shape[3]], self.grid, ending, out=maps)
         if not ending:
             output.finish(maps, box, channels)
@@ -41,7 +41,7 @@ class Direct:
         dmaps, used = read(box, (*box.shape, x.shape[3])), slice(x.shape[3])
         sums = scratch("sums", dkernels[..., used].shape)  # a box's own first, since short sums round less
         copy(0.0, out=sums)
-        stencils.add_tap_gradient(self._patch(x, box), dmaps, self.grid, out=sums)
+        stencils.add_tap_gradient(self._patch(x, box), dmaps, self.grid, out=sums[:, :, None])
         copy(sums, out=dkernels[..., used], add=True)
         if dx is not None:
             dpatch = scratch("patch", (*self.grid.patch_shape(box), x.shape[3]))

@@ -112,7 +112,7 @@ def room(name: str, shape: Shape) -> Array:
 
 
 def _spots(spectra: Array, counts: Shape, spacing: Shape) -> tuple[slice, Array]:
-    """So many values, ``spacing`` apart from the top left: their rows, and a view. Dilation and stride are only that."""
+    """So many values, ``spacing`` apart from the top left: their rows, and a view. Dilation and stride are that."""
     rows, cols = (slice(0, count * step, step) for count, step in zip(counts, spacing))
     return rows, spectra[..., rows, cols, :]
 

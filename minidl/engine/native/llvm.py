@@ -38,12 +38,12 @@ _I32, _I64, _VECTOR = ir.IntType(32), ir.IntType(64), ir.VectorType(ir.FloatType
 _builder: Any = None  # where instructions go. Numba compiles one function at a time, under a lock.
 
 
-class _VectorType(types.Type):
+class _VectorType(types.Type):  # type: ignore[misc]
     pass
 
 
 @register_model(_VectorType)
-class _VectorModel(models.PrimitiveModel):
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: Any):
         super().__init__(manager, kind, _VECTOR)
 
@@ -140,7 +140,7 @@ def load(address: Value, lanes: Value | None = None) -> Vector:
 
 
 def store(address: Value, value: Any, lanes: Value | None = None) -> None:
-    """Given ``lanes``, below ``LANES``, it writes so many in runs of 4, 2 and 1. Masked stores are slow on AMD's cores."""
+    """Given fewer ``lanes`` than all, it writes them in runs of 4, 2 and 1. Masked stores are slow on AMD's cores."""
     value = Vector(vector(value).code)
     if lanes is None:
         _builder.store(value.code, _builder.bitcast(address.code, _VECTOR.as_pointer()), align=1)
@@ -160,6 +160,15 @@ def cases(condition: Any) -> Iterator[bool]:
         for case, branch in zip((True, False), branches):
             with branch:
                 yield case
+
+
+def repeat(count: Value, step: Callable[[Value, list[Vector]], list[Vector]], start: list[Vector]) -> list[Vector]:
+    """A loop that the kernel runs: ``vectors = step(i, vectors)`` for each ``i`` below ``count``."""
+    cells = [cgutils.alloca_once_value(_builder, each.code) for each in start]
+    with cgutils.for_range(_builder, count.code) as loop:
+        for cell, each in zip(cells, step(Value(loop.index, count.kind), [Vector(_builder.load(c)) for c in cells])):
+            _builder.store(each.code, cell)
+    return [Vector(_builder.load(cell)) for cell in cells]
 
 
 def _mask(lanes: Value) -> Any:

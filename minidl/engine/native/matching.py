@@ -71,7 +71,7 @@ def normalise(wide: bool, scores: Array, image: Array, least: Array) -> None:
 
     If the image is ``wide``, it is a view of float64 pixels.
     """
-    channels, rows, width = *image.shape[:2], image.shape[2] // (1 + wide)
+    (channels, rows), width = image.shape[:2], image.shape[2] // (1 + wide)
     height, length = rows - len(scores) + 1, width - scores.shape[1] + 1
     for band in in_parallel(cut(len(scores), 2 * min(len(scores) // (8 * height) + 1, SHARES))):
         work = scratch("columns", (channels + 3, 2 * width))  # of float64

@@ -50,7 +50,7 @@ def _side_by_side(columns: Array) -> bool:
 
 
 def _block(height: int, vectors: int, ragged: bool) -> Any:
-    """Code for a block of ``out`` whose sums all stay in registers. If ``ragged``, its last vector has only some lanes."""
+    """Code for a block of ``out`` whose sums stay in registers. If ``ragged``, its last vector is not full."""
 
     @unrolled
     def find_rows(first: Value, rows: Value, top: Value, last: Value) -> list[Value]:

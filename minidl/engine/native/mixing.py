@@ -63,7 +63,7 @@ class _Work:
         return prepared[:, : self.depth * self.y_width].reshape(self.points, self.depth, self.y_width)
 
     def by_group(self, spectra: Array, used: int, spare: bool = False) -> Array:
-        """``(points, groups, rows, n)``. Taking in the ``spare`` lanes saves a product from storing parts of vectors."""
+        """``(points, groups, rows, n)``. Taking in the ``spare`` lanes saves storing parts of vectors."""
         spectra = spectra if spare and self.groups == 1 else spectra[:, :, :used]
         return spectra.reshape(*spectra.shape[:2], self.groups, -1).swapaxes(1, 2)
 

@@ -37,7 +37,7 @@ class Direct:
 
     def boxes(self) -> list[Box]:
         unit = stencils.rows_at_once(self.grid.outputs[0]), 8 * LANES
-        return boxes(self.plan.shape.samples, self.grid, lambda h, w: h * w, unit, SHARES)
+        return boxes(self.plan.shape.samples, self.grid, self.grid.pixels, unit, SHARES)
 
     def whole(self, box: Box) -> Box:
         return box

@@ -16,7 +16,7 @@ from .sweeps import Block, sweep
 
 @sweep
 def _maximum(window: Array, *first_real: Vector, wins: bool) -> Any:
-    """The greatest pixel; and the tap of the first one that great, or of the first NaN, but never one in the padding."""
+    """The greatest pixel; and the tap of the first one that great, or of the first NaN, but never of padding."""
     best, winner = vector(-math.inf), vector(sum(first_real))
     for tap, pixel in enumerate(window.flat):
         rival = where(best, "==", best, pixel, -math.inf)  # nothing beats a NaN

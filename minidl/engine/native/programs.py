@@ -1,4 +1,4 @@
-"""Record once which kernels a function calls, and on what parts of its arrays. From then on, replay that without Python.
+"""Record once which kernels a function calls, and on what parts of its arrays. Then replay that without Python.
 
 While it is recorded, a function has blank arrays of the real ones' shapes, and its kernels do not run. It finds their
 parts by NumPy's slicing, which stays in bounds. Kernels check nothing, so all their safety comes from here.

@@ -8,38 +8,41 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from ...backend import Array
 from ...layers.windows import Axis
 from ..geometry import Box, Grid
 from .boxes import fill_round, windows
 from .elementwise import copy
-from .llvm import Vector, where
+from .llvm import Value, Vector, repeat, where
 from .programs import cut, scratch
-from .sweeps import Block, sweep
+from .sweeps import Block, Columns, sweep
 
-MOST_ROWS, MOST_TAPS = 8, 7  # along a side. With one pixel, that many sums and taps fill sixteen registers.
-
-
-def _meetings(rows: int, taps: tuple[int, ...], stride: int, dilation: int) -> list[tuple[int, int, int, int]]:
-    """Each tap's column, pixel row, output row and tap row, in the order that keeps the fewest numbers in use."""
-    return sorted((v, i * stride + u * dilation, i, u) for i in range(rows) for u, v in np.ndindex(taps))
+MOST_ROWS, MOST_TAPS = 8, 7  # down a column. With one pixel, that many sums and taps fill sixteen registers.
 
 
-@sweep
-def _sums(pixels: Array, taps: Array, bias: Vector, floor: Vector, *, rows: int, stride: int, dilation: int) -> Any:
-    sums = [bias] * rows
-    for v, row, i, u in _meetings(rows, taps.shape, stride, dilation):
-        sums[i] += pixels[row, v] * taps[u, v]
-    return [where(floor, ">", total, floor, total) for total in sums]
+def _meetings(rows: int, taps: int, stride: int, dilation: int) -> list[tuple[int, int, int]]:
+    """Down one column: each product's pixel, output and tap, in the order that keeps the fewest numbers in use."""
+    return sorted((i * stride + u * dilation, i, u) for i in range(rows) for u in range(taps))
 
 
 @sweep
-def _tap_sums(pixels: Array, dy: Array, *, taps: tuple[int, int], stride: int, dilation: int) -> Array:
-    sums = np.zeros(taps, object)
-    for v, row, i, u in _meetings(len(dy), taps, stride, dilation):
-        sums[u, v] += pixels[row, v] * dy[i, 0]
+def _sums(pixels: Any, taps: Any, bias: Vector, floor: Vector, *, rows: int, stride: int, dilation: int) -> Any:
+    (width, pixels_in), (_, taps_in) = pixels, taps
+
+    def add_column(v: Value, sums: list[Vector]) -> list[Vector]:
+        column, factors = pixels_in(v), taps_in(v)
+        for row, i, u in _meetings(rows, len(factors), stride, dilation):
+            sums[i] += column[row] * factors[u]
+        return sums
+
+    return [where(floor, ">", total, floor, total) for total in repeat(width, add_column, [bias] * rows)]
+
+
+@sweep
+def _tap_sums(pixels: Array, dy: Array, *, taps: int, stride: int, dilation: int) -> list[Any]:
+    sums: list[Any] = [0] * taps
+    for row, i, u in _meetings(len(dy), taps, stride, dilation):
+        sums[u] += pixels[row, 0] * dy[i, 0]
     return sums
 
 
@@ -47,43 +50,38 @@ def rows_at_once(rows: int) -> int:
     return math.ceil(rows / math.ceil(rows / MOST_ROWS))
 
 
-def _blocks(
-    patch: Array, grid: Grid, maps: Array, most: tuple[int, int]
-) -> Iterator[tuple[Block, Block, tuple[slice, ...]]]:
-    """For a part of the kernel and some runs of rows: the pixels, the maps, and that part."""
-    height, (rows, cols) = maps.shape[1], grid.axes
+def _runs(patch: Array, grid: Grid, maps: Array) -> Iterator[tuple[Array, Array, slice]]:
+    """For some rows of the kernel and some runs of output rows: the pixels, the maps, and those kernel rows.
+
+    The pixels are ``(height, kw, N, runs, OW, lanes)``, and the maps ``(rows, 1, N, runs, OW, lanes)``.
+    """
+    height, rows = maps.shape[1], grid.rows
     run = rows_at_once(height)
-    parts = (cut(size, math.ceil(size / limit)) for size, limit in zip(grid.kernel, most))
-    for down, across in itertools.product(*parts):
-        for top, end in (0, height - height % run), (height - height % run, height):
+    for part in cut(rows.kernel, math.ceil(rows.kernel / MOST_TAPS)):
+        for top, end in itertools.pairwise((0, height - height % run, height)):
             if count := min(run, end - top):
-                part = rows._replace(kernel=down.stop - down.start)
-                tall = Axis(part.reach(count), count * rows.stride, 1, 0, 0)
-                corner = patch[:, top * rows.stride + down.start * rows.dilation :, across.start * cols.dilation :]
-                view = windows(corner, grid._replace(rows=tall, cols=cols._replace(kernel=across.stop - across.start)))
+                reach = rows._replace(kernel=part.stop - part.start).reach(count)
+                below = patch[:, top * rows.stride + part.start * rows.dilation :]
+                view = windows(below, grid._replace(rows=Axis(reach, count * rows.stride, 1, 0, 0)))
                 outputs = maps[:, top:end].reshape(len(maps), -1, count, 1, *maps.shape[2:])
-                pixels = view[:, : outputs.shape[1], : maps.shape[2]].transpose(3, 4, 0, 1, 2, 5)
-                yield Block(pixels, fixed=True), Block(outputs.transpose(2, 3, 0, 1, 4, 5)), (down, across)
-
-
-def is_one_part(grid: Grid) -> bool:
-    return max(grid.kernel) <= MOST_TAPS
+                pixels = view[:, : outputs.shape[1], : maps.shape[2]]
+                yield pixels.transpose(3, 4, 0, 1, 2, 5), outputs.transpose(2, 3, 0, 1, 4, 5), part
 
 
 def correlate(patch: Array, taps: Array, grid: Grid, ending: Any = None, *, out: Array, add: bool = False) -> None:
-    """``taps`` is ``(kh, kw, lanes)``. A kernel of one part can take an ``ending``: a bias, and a floor for the sums."""
-    ending = ending or (0.0, -math.inf)
-    steps = {"stride": grid.rows.stride, "dilation": grid.rows.dilation}
-    for pixels, outputs, part in _blocks(patch, grid, out, (MOST_TAPS, MOST_TAPS)):
-        later = add or any(run.start for run in part)
-        _sums(pixels, Block(taps[part]), *ending, out=outputs, add=later, rows=len(outputs.array), **steps)
+    """``taps`` is ``(kh, kw, lanes)``. With up to ``MOST_TAPS`` rows it can take an ``ending``: a bias and a floor."""
+    steps, ending = {"stride": grid.rows.stride, "dilation": grid.rows.dilation}, ending or (0.0, -math.inf)
+    for pixels, maps, part in _runs(patch, grid, out):
+        later = add or part.start > 0
+        _sums(Columns(pixels), Columns(taps[part]), *ending, out=Block(maps), add=later, rows=len(maps), **steps)
 
 
 def add_tap_gradient(patch: Array, dmaps: Array, grid: Grid, *, out: Array) -> None:
-    """``out`` is ``(kh, kw, ...)``, and is summed over the axes of ``dmaps`` that it lacks."""
+    """``out`` is ``(kh, kw, OW or 1, lanes)``. The kernel's columns are swept like the samples."""
     steps = {"stride": grid.rows.stride, "dilation": grid.rows.dilation}
-    for pixels, outputs, part in _blocks(patch, grid, dmaps, (MOST_TAPS, 3 if grid.taps <= 9 else 1)):
-        _tap_sums(pixels, outputs, out=Block(out[part]), add=True, taps=out[part].shape[:2], **steps)
+    for pixels, maps, part in _runs(patch, grid, dmaps):
+        pixels, sums = pixels[:, None].transpose(0, 1, 3, 4, 2, 5, 6), out[part, None]
+        _tap_sums(Block(pixels), Block(maps[:, :, :, :, None]), out=Block(sums), add=True, taps=len(sums), **steps)
 
 
 def correlate_back(dmaps: Array, taps: Array, grid: Grid, box: Box, *, out: Array, add: bool = False) -> None:

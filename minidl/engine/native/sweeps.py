@@ -17,7 +17,13 @@ class Block(NamedTuple):
     """An array whose first two axes go to the formula whole, as a small NumPy array of vectors."""
 
     array: Array
-    fixed: bool = False  # for a first input: compile in the step along its rows if it is a usual one, to free registers
+
+
+class Columns(Block):
+    """A block of any width. The formula gets their count, and a function that gives the column of a number."""
+
+
+_BLOCK_AXES = {Block: 2, Columns: 1}  # whose lengths are compiled in
 
 
 class _Operand(NamedTuple):
@@ -26,24 +32,24 @@ class _Operand(NamedTuple):
     row_step: int
     block_down: int
     block_across: int
+    block_width: int
 
 
 class _Form(NamedTuple):
     """What the kernel's code depends on, for one operand."""
 
-    block: Shape  # () for a single vector
+    block: Shape  # () for a single vector, and (height,) for columns
     one_number: bool  # which stands for a whole row
-    across: int | None  # the step along a block's rows, if it is fixed
 
 
 class _Unread(Vector):
     """It is loaded where it is first used, so that a large block need not be in registers all at once."""
 
-    def __init__(self, read: Callable[[], Vector]):
-        self.read = read
+    def __init__(self, read: Callable[..., Vector], *place: Any):
+        self.read = functools.partial(read, *place)
 
     @functools.cached_property
-    def code(self) -> Any:  # type: ignore[override]
+    def code(self) -> Any:
         return self.read().code
 
 
@@ -57,8 +63,10 @@ def sweep(formula: Callable[..., Any]) -> Callable[..., None]:
     def call(*inputs: Any, out: Any, add: bool = False, **options: Any) -> None:
         operands = [*inputs, *(out if isinstance(out, list) else [out])]
         arrays = [each.array if isinstance(each, Block) else _as_array(each) for each in operands]
-        layouts = [(array.shape, array.strides, 2 * isinstance(each, Block)) for each, array in zip(operands, arrays)]
-        sizes, forms, steps = _loops(tuple(layouts), len(inputs), getattr(inputs[0], "fixed", False))
+        layouts = [
+            (array.shape, array.strides, _BLOCK_AXES.get(type(each), 0)) for each, array in zip(operands, arrays)
+        ]
+        sizes, forms, steps = _loops(tuple(layouts), len(inputs))
         ragged = sizes[2] % LANES > 0 or not any(form.block for form in forms)  # small formulas compile once for both
         code = _kernel(formula, tuple(options.items()), forms, len(inputs), add, ragged)
         record(code, *sizes, *[word for array, words in zip(arrays, steps) for word in (array, *words)])
@@ -74,14 +82,13 @@ _number = functools.lru_cache(64)(constant)
 
 
 @functools.lru_cache(1024)
-def _loops(
-    layouts: tuple[tuple[Shape, Shape, int], ...], inputs: int, fixed: bool
-) -> tuple[Shape, tuple[_Form, ...], list[Any]]:
+def _loops(layouts: tuple[tuple[Shape, Shape, int], ...], inputs: int) -> tuple[Shape, tuple[_Form, ...], list[Any]]:
     """Fit any number of axes into three loops: planes, rows, and the numbers of a row, which lie side by side."""
-    shape = np.broadcast_shapes(*(sizes[skip:] for sizes, _, skip in layouts))
+    swept = [(sizes[2:], strides[2:]) if block else (sizes, strides) for sizes, strides, block in layouts]
+    shape = np.broadcast_shapes(*(sizes for sizes, _ in swept))
     columns = [
-        [0] * (len(shape) + skip - len(sizes)) + [step * (size > 1) for size, step in zip(sizes, strides)][skip:]
-        for sizes, strides, skip in layouts
+        [0] * (len(shape) - len(sizes)) + [step * (size > 1) for size, step in zip(sizes, strides)]
+        for sizes, strides in swept
     ]
     nowhere = (1, (0,) * len(layouts))
     axes = [nowhere]
@@ -94,11 +101,11 @@ def _loops(
         axes.append((1, (4,) * len(layouts)))  # one lane at a time
     *planes, (rows, row_steps), (width, steps) = nowhere, *axes
     forms, words = [], []
-    for i, (sizes, strides, skip) in enumerate(layouts):
+    for i, (sizes, strides, block) in enumerate(layouts):
         table = offsets(tuple(size for size, _ in planes), tuple(each[i] for _, each in planes))
-        across = strides[1] // 4 if fixed and i == 0 and strides[1] // 4 in (1, 32, 64) else None
-        forms.append(_Form(sizes[:skip], steps[i] == 0, across))
-        words.append([table, *(step // 4 for step in (row_steps[i], *(strides[:2] if skip else (0, 0))))])
+        down, across, length = (*strides[:2], sizes[1]) if block else (0, 0, 1)
+        forms.append(_Form(sizes[:block], steps[i] == 0))
+        words.append([table, row_steps[i] // 4, down // 4, across // 4, length])
     return (math.prod(size for size, _ in planes), rows, width), tuple(forms), words
 
 
@@ -109,19 +116,23 @@ def _kernel(formula: Any, options: Any, forms: tuple[_Form, ...], inputs: int, a
         return [operand.data + operand.planes[plane] for operand in operands]
 
     def apply(operands: list[_Operand], starts: list[Value], row: Value, column: Value, lanes: Value | None) -> None:
-        def address(i: int, down: int, across: int) -> Value:
+        def address(i: int, down: int, across: Any) -> Value:
             operand, form = operands[i], forms[i]
             first = starts[i] + row * operand.row_step + operand.block_down * down + (0 if form.one_number else column)
-            return first + (form.across or operand.block_across) * across
+            return first + operand.block_across * across
 
-        def read(i: int, down: int, across: int) -> Vector:
+        def read(i: int, down: int, across: Any) -> Vector:
             return vector(address(i, down, across)[0]) if forms[i].one_number else load(address(i, down, across), lanes)
 
-        places = [list(np.ndindex(form.block or (1, 1))) for form in forms]
-        values = [[_Unread(functools.partial(read, i, *place)) for place in places[i]] for i in range(inputs)]
-        results = formula(*(np.reshape(each, form.block)[()] for each, form in zip(values, forms)), **dict(options))
+        def given(i: int) -> Any:
+            block = forms[i].block
+            if len(block) == 1:
+                return operands[i].block_width, lambda j: [_Unread(read, i, down, j) for down in range(block[0])]
+            return np.reshape([_Unread(read, i, *place) for place in np.ndindex(block or (1, 1))], block)[()]
+
+        results = formula(*map(given, range(inputs)), **dict(options))
         for i, result in enumerate(results if isinstance(results, tuple) else [results], inputs):
-            for place, value in zip(places[i], np.ravel(result), strict=True):
+            for place, value in zip(np.ndindex(forms[i].block or (1, 1)), np.ravel(result), strict=True):
                 store(address(i, *place), read(i, *place) + value if add else value, lanes)
 
     @unrolled

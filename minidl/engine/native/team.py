@@ -23,7 +23,7 @@ PATIENCE = 4000  # how often an idle helper looks for work before it sleeps. Wak
 
 # The board, which all threads watch.
 TAKEN, WAITING, UNFINISHED, AWAKE, TASKS, ARRAYS, PAUSE = range(7)
-_pause = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+_pause = ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
 
 
 @helper
@@ -90,7 +90,7 @@ class Team:
         self.size, self.unstarted = size, list(range(1, size))
         self.alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.board = np.zeros(16, np.int64)
-        self.board[PAUSE] = ctypes.cast(_pause, ctypes.c_void_p).value
+        self.board[PAUSE] = ctypes.cast(_pause, ctypes.c_void_p).value or 0
         self.address = self.board.ctypes.data
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.board))  # a helper may still look at it while Python exits
 
