@@ -54,11 +54,11 @@ def is_as_written(layer: Layer) -> bool:
 
 
 def has_own_methods(layer: Any) -> bool:
-    return not _method_names(type(layer)).isdisjoint(vars(layer))
+    return not _method_names(layer.__class__).isdisjoint(vars(layer))
 
 
 @functools.cache
-def _method_names(kind: type) -> set[str]:
+def _method_names(kind: Any) -> set[str]:
     return {name for name in dir(kind) if callable(getattr(kind, name))}
 
 
