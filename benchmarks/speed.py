@@ -50,7 +50,7 @@ def images():
 
 
 def depthwise():
-    shapes = [(96, 56), (192, 28), (384, 14), (768, 7)]
+    shapes = [(96, 56), (384, 14), (768, 7)]
     for backward, samples, (channels, side), k in itertools.product((False, True), (1, 16), shapes, (3, 7, 13)):
         work = partial(kernels.depthwise, samples=samples, channels=channels, side=side, k=k, backward=backward)
         name = f"Depthwise {samples}×{channels}×{side}×{side}, k = {k}, {'both passes' if backward else 'forward'}"

@@ -168,3 +168,11 @@ def test_inference_keeps_no_caches(off):
     net, x = dl.compile(dl.Sequential(*[dl.Tanh()] * 20)), normal(1000, 1000)
     with dl.engine.switched_off(off):
         assert peak_bytes(lambda: net(x)) < 3 * x.nbytes and net[3] is net.net[3]
+
+
+@pytest.mark.parametrize("make", [lambda: dl.AutoConv(1, 2, 3), lambda: dl.compile(dl.Conv(1, 2, 3))])
+def test_a_cache_is_refused_by_a_copy_of_its_layer(make):
+    y, cache = (layer := make()).forward(normal(1, 1, 4, 4))
+    twin, its_cache = copy.deepcopy((layer, cache))
+    with pytest.raises(ValueError, match="own forward"):
+        twin.backward(y, its_cache)

@@ -10,7 +10,7 @@ from ..layers.mode import is_training
 from ..layers.tensors import Shape, checked_dy, checked_inputs
 from . import convolving, wild
 from .geometry import Plan
-from .stand_ins import Done, Purpose
+from .stand_ins import Done, Purpose, as_cache, checked_cache
 from .switch import CALL, is_worth_it, native, suits
 
 # Among the plain methods, FFTs win once a pixel lies in this many windows; or in fewer, if each transform is shared by
@@ -25,13 +25,12 @@ class AutoConv(Conv):
     """
 
     def forward(self, x: Array) -> tuple[Array, Any]:
-        """The cache is a function that does the backward pass."""
         x = checked_inputs(x, self.weight)[0]
         done = convolving.convolution("auto", self, x, (), Purpose()) if self._wants_engine(x, x.shape) else None
-        return (done or self._plain(x))[:2]
+        return as_cache(done or self._plain(x), self)
 
     def backward(self, dy: Array, cache: Any) -> Array:
-        return cache(dy, True)
+        return checked_cache(cache, self)(dy, True)
 
     def method_for(self, x: Array, batch_size: int) -> str:
         plan = self.plan_for(x, batch_size)
@@ -43,7 +42,11 @@ class AutoConv(Conv):
         return convolving.plan_for(self, shape, "auto") if self._wants_engine(x, shape) else None
 
     def _wants_engine(self, x: Array, shape: Shape) -> bool:
-        return suits(x) and suits(self.weight.value) and is_worth_it(self, shape, CALL) and native() is not None
+        return (
+            all(map(suits, (x, self.weight.value, (self.bias or self.weight).value)))
+            and is_worth_it(self, shape, CALL)
+            and native() is not None
+        )
 
     def _plain_method(self, x_shape: Shape) -> str:
         self.output_shape(x_shape)  # which checks it

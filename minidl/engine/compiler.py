@@ -6,14 +6,17 @@ from typing import Any
 
 from ..backend import Array
 from ..layers.base import Layer
+from ..layers.convolution import Conv
 from ..layers.description import table
+from ..layers.fourier import FFTConv
 from ..layers.mode import eval_mode
 from ..layers.tracing import Visit
 from . import convolving, stand_ins
 from .auto import AutoConv
 from .passes import METHODS, Pass, Wrapper, has_own_methods, is_as_written, stood_in_for, uncompiled
-from .stand_ins import Purpose
-from .switch import suits
+from .stand_ins import Purpose, as_cache, checked_cache
+
+PLAIN_NAMES = {Conv: "im2col", FFTConv: "fft"}
 
 
 def compile(net: Layer) -> "Compiled":
@@ -45,12 +48,12 @@ class Compiled(Wrapper):
     classes, input_shape, notes = map(_of_the_net, ("classes", "input_shape", "notes"))
 
     def forward(self, x: Array) -> tuple[Array, Any]:
-        return Pass(self.net, getattr(x, "shape", ()), Purpose()).run(self.net, x)[:2]
+        return as_cache(Pass(self.net, getattr(x, "shape", ()), Purpose()).run(self.net, x), self.net)
 
     def backward_params(self, dy: Array, cache: Any) -> None:
         if has_own_methods(self):
             return super().backward_params(dy, cache)
-        cache(dy, False)
+        checked_cache(cache, self.net)(dy, False)
 
     def __call__(self, x: Array) -> Array:
         return super().__call__(x) if has_own_methods(self) else _infer(self.net, x)
@@ -66,15 +69,17 @@ class Compiled(Wrapper):
         reached = {id(layer) for root in roots for layer in stood_in_for(root)}
         engine = Pass(net, (batch_size, *input_shape), Purpose())
 
+        places: list[str] = ["plain"]
+
         def where(visit: Visit) -> str:
             layer, x = visit.layer, visit.x
-            taken = id(layer) in reached and engine.takes(x) and suits(visit.y) and stand_ins.takes(layer, x)
-            method = METHODS.get(type(layer))
-            plan = method and taken and convolving.plan_for(layer, (batch_size, *x.shape[1:]), method)
-            if plan := plan or (isinstance(layer, AutoConv) and layer.plan_for(x, batch_size)):
-                return f"engine, {plan.method}"
-            method = layer.method_for(x, batch_size) or {"direct": "im2col"}.get(method or "", method)
-            return f"plain, {method}" if method else "engine" if taken else "plain"
+            taken = id(layer) in reached and engine.takes(x) and stand_ins.takes(layer, x, places[-1] != "plain")
+            method = layer.method_for(x, batch_size) or PLAIN_NAMES.get(type(layer))
+            plan = layer.plan_for(x, batch_size) if isinstance(layer, AutoConv) else None
+            if taken and type(layer) in METHODS:
+                plan = convolving.plan_for(layer, (batch_size, *x.shape[1:]), METHODS[type(layer)])
+            places.append("engine" if plan or (taken and not method) else "plain")
+            return places[-1] + (f", {plan.method if plan else method}" if method else "")
 
         return table(net, visits, where)
 

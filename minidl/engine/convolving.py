@@ -41,7 +41,7 @@ def convolution(method: str, layer: Any, x: Array, following: Sequence[Any], pur
         return convolution("direct", layer, _as_given(plan, x), following, purpose)
     plan = _with_ending(plan, following)
 
-    store, key = {} if purpose.prepared is None else purpose.prepared, (id(layer), *plan[1:4])
+    store, key = {} if purpose.prepared is None else purpose.prepared, (id(layer), plan.method, plan.lanes, plan.tile)
     prepared = store[key] if key in store else memory.empty(kernels.prepared_shape(plan))
     size = (plan.pool or plan.shape.grid).outputs
     y = memory.empty((len(x), filters, *size) if plan.lanes == "pixels" else (len(x), *size, filters))
@@ -77,5 +77,5 @@ def _with_ending(plan: Plan, following: Sequence[Any]) -> Plan:
     relu, outputs = is_next(following, ReLU), plan.shape.grid.outputs
     pool = grid_of(following[relu], (1, 1, *outputs)) if is_next(following, MaxPool, relu) else None
     if pool and plan.lanes != "pixels" and pool.is_tiled and pool.taps <= MOST_POOL_TAPS:
-        return Plan(*plan[:4], pool, relu or is_next(following, ReLU, 1))
-    return Plan(*plan[:4], None, relu)
+        return plan._replace(pool=pool, relu=relu or is_next(following, ReLU, 1))
+    return plan._replace(relu=True) if relu else plan

@@ -14,7 +14,7 @@ from ..layers.tensors import Shape
 from ..validation import as_floats
 from . import convolving, stand_ins
 from .auto import AutoConv
-from .stand_ins import Done, Purpose, is_next
+from .stand_ins import Done, Purpose, as_cache, checked_cache, is_next
 from .switch import PASS, is_off, is_worth_it, native, suits
 
 METHODS: dict[type, str] = {convolution.Conv: "direct", fourier.FFTConv: "fft", AutoConv: "auto"}
@@ -41,11 +41,13 @@ class Wrapper(Layer):
         self.net = net
 
     def backward(self, dy: Array, cache: Any) -> Array:
-        return cache(dy, True)
+        return checked_cache(cache, self.net)(dy, True)
 
 
-def uncompiled(net: Layer) -> Layer:
-    return net.net if type(net).__bases__ == (Wrapper,) and not has_own_methods(net) else net  # type: ignore[attr-defined]
+def uncompiled(net: Any) -> Layer:
+    """A user's subclass of a compiled net runs its own code, like any other layer of theirs."""
+    ours = isinstance(net, Wrapper) and type(net).__module__.startswith(__package__)
+    return net.net if ours and not has_own_methods(net) else net
 
 
 def is_as_written(layer: Layer) -> bool:
@@ -94,8 +96,8 @@ class Pass:
         if kind is Frozen:
             with eval_mode():
                 inner = self.run(layer.layer, x)
-            frozen = Frozen(Wrapper(layer.layer))
-            return Done(inner.y, lambda dy, need_dx: frozen.backward(dy, inner.backward))
+            frozen, cache = Frozen(Wrapper(layer.layer)), as_cache(inner, layer.layer)[1]
+            return Done(inner.y, lambda dy, need_dx: frozen.backward(dy, cache))
         if kind and self.takes(x) and (done := STAND_INS[kind](layer, x, following, self.purpose)):
             return done
         y, cache = checked_forward(layer, x)
@@ -136,15 +138,15 @@ class Pass:
         fast = self.takes(a) and suits(b)
         relu = fast and is_next(following, activations.ReLU)
         total = stand_ins.add(a, b, relu) if fast else Done(a + b, lambda dy, need_dx: dy)
-        backs = total.backward, body.backward, skip.backward
+        add_back, body_back, skip_back = total.backward, body.backward, skip.backward
 
         def backward(dy: Array, need_dx: bool) -> Array:
-            dy = backs[0](dy, True)
-            dx = _blaming("body", layer.body, backs[1], dy, True)
+            dy = add_back(dy, True)
+            dx = _blaming("body", layer.body, body_back, dy, True)
             if layer.shortcut is None:
                 other = as_floats(dy).astype(dx.dtype, copy=False)
             else:
-                other = _blaming("shortcut", layer.shortcut, backs[2], dy, True)
+                other = _blaming("shortcut", layer.shortcut, skip_back, dy, True)
             both_suit = fast and suits(dx) and suits(other) and dx.shape == other.shape
             return stand_ins.add(dx, other, relu=False).y if both_suit else dx + other
 

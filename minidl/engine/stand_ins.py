@@ -15,11 +15,12 @@ from ..layers.affine import Affine
 from ..layers.mode import is_training
 from ..layers.normalisation import EPSILON, BatchNorm
 from ..layers.pooling import MaxPool
+from ..layers.shapes import Flatten
 from ..layers.tensors import checked_dy
 from . import memory
 from .arrays import add_gradients, channels_last, channels_second, transposed, values
 from .geometry import grid_of
-from .switch import native
+from .switch import native, suits
 
 MOST_POOL_TAPS = 64  # a window's pixels are all held at once
 
@@ -35,6 +36,22 @@ class Purpose(NamedTuple):
     prepared: dict[Any, Any] | None = None  # weights in the kernels' form, if they cannot change between passes
 
 
+def as_cache(done: Done, owner: Any) -> tuple[Array, Any]:
+    """``(y, cache)``. The cache is a function that does the backward pass, and adds to its owner's gradients."""
+
+    def cache(dy: Array, need_dx: bool) -> Array:
+        return done.backward(dy, need_dx)
+
+    vars(cache)["owner"] = owner
+    return done.y, cache
+
+
+def checked_cache(cache: Any, owner: Any) -> Callable[[Array, bool], Array]:
+    if getattr(cache, "owner", None) is not owner:
+        raise ValueError("the cache must come from this layer's own forward, and not from a copy or a plain twin")
+    return cache
+
+
 def is_next(following: Sequence[Any], kind: type, after: int = 0) -> bool:
     return len(following) > after and type(following[after]) is kind
 
@@ -44,10 +61,14 @@ def matching_dy(dy: Array, y: Array) -> Array:
     return channels_last(checked_dy(dy, channels_second(y).shape, y))
 
 
-def takes(layer: Any, x: Array) -> bool:
+def takes(layer: Any, x: Array, from_engine: bool) -> bool:
     """For a summary: whether the layer's stand-in takes float32 samples like ``x``."""
+    if not all(suits(tensor.value) for tensor in layer.tensors().values()):
+        return False
+    if isinstance(layer, Flatten):  # which has work to do only if the channels lie last
+        return from_engine and x.ndim == 4
     if not hasattr(layer, "window"):
-        return x.ndim > 1
+        return True
     grid = grid_of(layer, x.shape)
     return grid is not None and (hasattr(layer, "weight") or grid.taps <= MOST_POOL_TAPS)
 

@@ -48,7 +48,7 @@ def step(optimizer: Optimizer, check: Callable[[float], None] | None = None) -> 
 
 
 def _arrays(optimizer: Optimizer) -> list[Array]:
-    """None, unless the optimizer is as we wrote it. And an update alone is never worth waking the compiler for."""
+    """Empty, unless the optimizer is as we wrote it. And an update alone is never worth waking the compiler for."""
     kind = type(optimizer)
     ours = _AS_WRITTEN.get(kind) == (kind.step, kind.update) and vars(optimizer).keys().isdisjoint(("step", "update"))
     if not ours or is_off() or _NATIVE not in sys.modules or not suits(optimizer.params[0].value):

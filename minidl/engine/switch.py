@@ -19,6 +19,7 @@ from ..backend import Array
 from ..layers.base import Layer
 from ..layers.conv_base import ConvBase
 from ..layers.tensors import Shape
+from .interrupts import undisturbed
 
 Result = TypeVar("Result")
 
@@ -56,6 +57,10 @@ def suits(array: Array) -> bool:
 @functools.cache
 def native() -> Any:
     """The kernels' package, or ``None`` where Numba cannot be used."""
+    return undisturbed(_import_native)
+
+
+def _import_native() -> Any:
     try:
         numba = importlib.import_module("numba")
     except (ImportError, OSError):

@@ -21,7 +21,9 @@ def run(tmp_path):
     def run(code, **variables):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA")}
         command = [sys.executable, "-c", f"import os, sys, numpy as np, minidl as dl\n{code}"]
-        done = subprocess.run(command, cwd=tmp_path, env=inherited | variables, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=tmp_path, env=inherited | variables, capture_output=True, text=True, timeout=120
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout.strip(), done.stderr
 
@@ -31,7 +33,7 @@ def run(tmp_path):
 def test_it_compiles_once_and_again_after_a_change_to_another_file(run, tmp_path):
     assert [run(RELU), run(RELU)] == [("3.0", MESSAGE), ("3.0", "")]
     formulas = tmp_path / "minidl/engine/native/elementwise.py"
-    formulas.write_text(formulas.read_text().replace("total = a + b", "total = a + a"))
+    formulas.write_text(formulas.read_text().replace("at_least(a + b,", "at_least(a + a,"))
     assert run(RELU) == ("6.0", MESSAGE)
 
 
@@ -46,6 +48,40 @@ def test_with_nowhere_to_write_and_no_setting_changed(run, tmp_path):
 def test_without_numba_it_runs_plain(run):
     summary = "print('engine' in dl.compile(dl.models.mnist_cnn()).summary((1, 28, 28)))"
     assert run(f"sys.modules['numba'] = None\n{RELU}\n{summary}") == ("3.0\nFalse", "")
+
+
+INTERRUPTED = """
+import signal
+def press(frame, event, _):  # while LLVM is calling back into Python
+    if frame.f_code.co_name == "_raw_object_cache_getbuffer" and "minidl.engine.native.updates" in sys.modules:
+        sys.setprofile(None)
+        signal.raise_signal(signal.SIGINT)
+sys.setprofile(press)
+try:
+    RELU
+except KeyboardInterrupt:
+    print("stopped")
+RELU
+"""
+FORKED = """
+import signal, threading, time
+threading.Thread(target=lambda: dl.compile(dl.ReLU())(np.ones((999, 999), np.float32))).start()
+while "numba" not in sys.modules:
+    time.sleep(0.01)
+if os.fork():
+    sys.exit(os.wait()[1])
+signal.alarm(60)
+RELU
+"""
+
+
+def test_a_ctrl_c_waits_for_the_compiler(run):
+    assert run(INTERRUPTED.replace("RELU", RELU))[0] == "stopped\n3.0"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+def test_a_fork_waits_for_the_compiler(run):
+    assert run(FORKED.replace("RELU", RELU))[0] == "3.0"
 
 
 SMALL = """

@@ -38,3 +38,21 @@ def test_later_passes_change_no_result_and_no_cache():
     for seed in range(1, 4):
         net.backward(*net.forward(normal(64, 1, 28, 28, seed=seed)))
     assert np.array_equal(y, copies[0]) and np.array_equal(dx, copies[1]) and np.array_equal(net.backward(y, cache), dx)
+
+
+@pytest.mark.parametrize(
+    "layer, shape",
+    [
+        (dl.Conv(64, 8, 3, padding=18, dilation=18), (2, 64, 33, 33)),
+        (dl.Conv(64, 8, (1, 3), padding=(0, 512), dilation=(1, 512)), (2, 64, 1, 4000)),
+        (dl.GlobalAvgPool(), (20_000, 8, 2, 2)),
+    ],
+)
+def test_programs_stay_short(layer, shape, monkeypatch):
+    programs = pytest.importorskip("minidl.engine.native.programs")
+    play, words, net = programs.Recording.play, [], dl.compile(layer)
+    monkeypatch.setattr(
+        programs.Recording, "play", lambda self, arrays: words.append(len(self.kept[0])) or play(self, arrays)
+    )
+    net.backward(*net.forward(normal(*shape)))
+    assert 0 < max(words) < 20_000

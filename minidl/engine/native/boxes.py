@@ -26,14 +26,19 @@ def boxes(
     """
     counts, units = [1, 1], [math.ceil(outputs / step) for outputs, step in zip(grid.outputs, unit)]
 
-    def size(axis: int) -> int:
-        return math.ceil(units[axis] / counts[axis]) * unit[axis]
+    def size(counts: list[int]) -> list[int]:
+        return [math.ceil(total / count) * step for total, count, step in zip(units, counts, unit)]
 
-    while counts != units and (numbers(size(0), size(1)) > CACHE or samples * math.prod(counts) < least):
-        long_rows = size(1) > 16 * size(0) and counts[1] < units[1]
-        axis = 1 if long_rows or counts[0] == units[0] else 0
-        counts[axis] = min(2 * counts[axis], units[axis])
-    together = max(CACHE // numbers(size(0), size(1)), 1) if counts == [1, 1] else 1
+    while (now := numbers(*size(counts))) > CACHE or samples * math.prod(counts) < least:
+        rows, cols = size(counts)
+        halves = [[min(2 * counts[0], units[0]), counts[1]], [counts[0], min(2 * counts[1], units[1])]]
+        halves = [half for half in (halves[::-1] if cols > 16 * rows else halves) if half != counts]
+        if samples * math.prod(counts) >= least:  # a patch that is mostly overlap, as under dilation, gains nothing
+            halves = [half for half in halves if numbers(*size(half)) < 0.75 * now]
+        if not halves:
+            break
+        counts = halves[0]
+    together = max(CACHE // now, 1) if counts == [1, 1] else 1
     groups = max(math.ceil(samples / together), least)
     groups += -groups % SHARES if groups > SHARES else groups % 2 * (groups > 1)  # so that threads get equal shares
     return list(itertools.starmap(Box, itertools.product(cut(samples, groups), *map(cut, grid.outputs, counts, unit))))

@@ -24,21 +24,26 @@ def product(a: Vector, b: Vector) -> Vector:
     return a * b
 
 
-@sweep
-def sum_at_least(a: Vector, b: Vector, floor: Vector) -> Vector:
-    """``a + b``, and a ReLU if the floor is 0. A NaN passes."""
-    total = a + b
-    return where(floor, ">", total, floor, total)
+def at_least(x: Vector, floor: Vector) -> Vector:
+    """A ReLU, if the floor is 0. A NaN passes."""
+    return where(floor, ">", x, floor, x)
 
 
 def floor_for(relu: bool) -> float:
     return 0.0 if relu else -math.inf
 
 
+def gated(dy: Vector, y: Vector | None = None) -> Vector:
+    """The backward pass of the ReLU that made ``y``, if any. It multiplies, so that a NaN in ``dy`` is never hidden."""
+    return dy if y is None else dy * where(y, ">", 0, 1, 0)
+
+
+gate = sweep(gated)
+
+
 @sweep
-def gate(dy: Vector, y: Vector) -> Vector:
-    """A ReLU's backward pass. It multiplies, as the plain one does, so that a NaN in ``dy`` is never hidden."""
-    return dy * where(y, ">", 0, 1, 0)
+def sum_at_least(a: Vector, b: Vector, floor: Vector) -> Vector:
+    return at_least(a + b, floor)
 
 
 @sweep
@@ -84,16 +89,24 @@ def sum_of_squares(arrays: list[Array]) -> float:
 @program
 def _fold(what: str, totals: Array, *arrays: Array) -> None:
     for share in in_parallel(range(SHARES)):
-        running = scratch("running", (8, LANES))  # enough vectors that none waits for its last update
+        running = scratch("running", (8 * LANES,))  # enough vectors that none waits for its last update
         copy(0.0, out=running)
-        for array in arrays:
-            for piece in cut(array.size, SHARES, running.size)[share : share + 1]:
-                values = array.reshape(-1)[piece]
-                whole = len(values) // running.size * running.size
-                for part in filter(np.size, [values[:whole].reshape(-1, running.size), values[None, whole:]]):
-                    total = running.reshape(-1)[: part.shape[1]]
-                    _peak(part, total, out=total) if what == "peak" else product(part, part, out=total, add=True)
         copy(0.0, out=totals[share])
-        _peak(running, totals[share], out=totals[share]) if what == "peak" else copy(
-            running, out=totals[share], add=True
-        )
+        for part in (part for array in arrays for part in _rows_of_share(array.reshape(-1), share, len(running))):
+            total = running[: part.shape[1]]
+            if what == "peak":
+                _peak(part, total, out=total)
+            else:
+                product(part, part, out=total, add=True)
+        if what == "peak":
+            _peak(running.reshape(-1, LANES), totals[share], out=totals[share])
+        else:
+            copy(running.reshape(-1, LANES), out=totals[share], add=True)
+
+
+def _rows_of_share(values: Array, share: int, width: int) -> list[Array]:
+    """Its whole rows of that width, and a short one."""
+    runs = cut(len(values), SHARES, width)
+    values = values[runs[share] if share < len(runs) else slice(0)]
+    whole = len(values) // width * width
+    return [part for part in (values[:whole].reshape(-1, width), values[None, whole:]) if part.size]

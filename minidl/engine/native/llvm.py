@@ -19,6 +19,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
+from tqdm import tqdm
+
+from ..interrupts import undisturbed
 
 FEATURES = numba.config.CPU_FEATURES
 if FEATURES is None:
@@ -231,7 +234,7 @@ def _without_identity(function: Any) -> Any:
 
 @functools.cache
 def _announce() -> None:
-    print("minidl: compiling kernels for this processor; later runs will reuse them", file=sys.stderr, flush=True)
+    tqdm.write("minidl: compiling kernels for this processor; later runs will reuse them", sys.stderr)  # above any bar
 
 
 def helper(function: Any, *variant: Any) -> Any:
@@ -243,9 +246,13 @@ def helper(function: Any, *variant: Any) -> Any:
 def kernel(function: Any, arguments: Sequence[Any], *variant: Any) -> Any:
     """A C function. ``variant`` tells apart the kernels that are made from one Python function."""
     signature, function = types.void(*map(_numba_type, arguments)), _named(function, variant)
-    with contextlib.suppress(RuntimeError, OSError):  # no folder can be written, or the disk is full
-        return numba.cfunc(signature, cache=True, **_OPTIONS)(function)
-    return numba.cfunc(signature, **_OPTIONS)(function)
+
+    def build() -> Any:
+        with contextlib.suppress(RuntimeError, OSError):  # no folder can be written, or the disk is full
+            return numba.cfunc(signature, cache=True, **_OPTIONS)(function)
+        return numba.cfunc(signature, **_OPTIONS)(function)
+
+    return undisturbed(build)
 
 
 def _named(function: Any, variant: Any) -> Any:

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from ...backend import Array
-from .elementwise import copy, floor_for, product
-from .llvm import LANES, Vector, where
+from .elementwise import at_least, copy, floor_for, gated, product
+from .llvm import LANES, Vector
 from .programs import cut, in_parallel, program, scratch
 from .sweeps import sweep
 
@@ -20,28 +20,23 @@ def _moments(x: Vector, centre: Vector) -> tuple[Vector, Vector]:
 
 @sweep
 def _normalise(x: Vector, mean: Vector, gain: Vector, bias: Vector, floor: Vector) -> Vector:
-    y = (x - mean) * gain + bias
-    return where(floor, ">", y, floor, y)
-
-
-def _gated(dy: Vector, *y: Vector) -> Vector:
-    return dy * where(y[0], ">", 0, 1, 0) if y else dy
+    return at_least((x - mean) * gain + bias, floor)
 
 
 @sweep
 def _slopes(x: Vector, mean: Vector, *dy_and_y: Vector) -> tuple[Vector, Vector]:
-    dy = _gated(*dy_and_y)
+    dy = gated(*dy_and_y)
     return dy, dy * (x - mean)
 
 
 @sweep
 def _input_gradient(x: Vector, mean: Vector, gain: Vector, level: Vector, tilt: Vector, *dy_and_y: Vector) -> Vector:
-    return (_gated(*dy_and_y) - level - (x - mean) * tilt) * gain
+    return (gated(*dy_and_y) - level - (x - mean) * tilt) * gain
 
 
 @sweep
 def _fixed_input_gradient(gain: Vector, *dy_and_y: Vector) -> Vector:
-    return _gated(*dy_and_y) * gain
+    return gated(*dy_and_y) * gain
 
 
 @functools.lru_cache(256)

@@ -8,9 +8,9 @@ import numpy as np
 from ...backend import Array
 from ..geometry import Box, Grid
 from .boxes import add_patch, apart, boxes, clear_for, read_patch, windows
-from .elementwise import copy, pieces
+from .elementwise import PIECE, copy, pieces
 from .llvm import Vector, vector, where
-from .programs import constant, in_parallel, program, scratch
+from .programs import constant, cut, in_parallel, program, scratch
 from .sweeps import Block, sweep
 
 
@@ -103,12 +103,13 @@ def backward(grid: Grid, dx: Array, dy: Array, winners: Array | None) -> None:
 def global_forward(_: None, y: Array, x: Array) -> None:
     """Rows are added up first, since two short sums lose less to rounding than one long one."""
     for samples in in_parallel(pieces(len(x), x.size)):
-        for sample in range(samples.start, samples.stop):
-            columns = scratch("columns", x.shape[2:])
+        for some in cut(samples.stop - samples.start, math.ceil(x[samples, 0].size / PIECE)):
+            images, means = x[samples][some], y[samples][some]
+            columns = scratch("columns", images[:, :1].shape)
             copy(0.0, out=columns)
-            copy(x[sample], out=columns, add=True)
-            copy(0.0, out=y[sample])
-            _share(columns, float(x.shape[1] * x.shape[2]), out=y[sample], add=True)
+            copy(images, out=columns, add=True)
+            copy(0.0, out=means)
+            _share(columns, float(x.shape[1] * x.shape[2]), out=means[:, None, None], add=True)
 
 
 @program

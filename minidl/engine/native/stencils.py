@@ -12,8 +12,8 @@ from ...backend import Array
 from ...layers.windows import Axis
 from ..geometry import Box, Grid
 from .boxes import fill_round, windows
-from .elementwise import copy
-from .llvm import Value, Vector, repeat, where
+from .elementwise import at_least, copy
+from .llvm import Value, Vector, repeat
 from .programs import cut, scratch
 from .sweeps import Block, Columns, sweep
 
@@ -35,7 +35,7 @@ def _sums(pixels: Any, taps: Any, bias: Vector, floor: Vector, *, rows: int, str
             sums[i] += column[row] * factors[u]
         return sums
 
-    return [where(floor, ">", total, floor, total) for total in repeat(width, add_column, [bias] * rows)]
+    return [at_least(total, floor) for total in repeat(width, add_column, [bias] * rows)]
 
 
 @sweep
