@@ -63,6 +63,8 @@ JOBS = {
 
 def measure(setup):
     run, times = setup(), []
+    if getattr(setup, "func", None) not in (kaggle_csv, training):
+        run()  # to compile and record
     while sum(times) < 2:
         start = time.perf_counter()
         run()

@@ -87,8 +87,8 @@ def large():
 
 def wide():
     work = partial(kernels.both_passes, shape=(1, 128, 256, 256), filters=128, k=15)
-    contenders = against(work, "PyTorch", "channels_last", "fft-conv-pytorch")
-    yield "128 to 128 channels, 15×15 on 256×256, both passes", "The quickest in PyTorch", 0.7, *contenders
+    contenders = against(work, "PyTorch")  # channels_last takes minutes here, and fft-conv-pytorch over 20 GB
+    yield "128 to 128 channels, 15×15 on 256×256, both passes", "PyTorch", 0.7, *contenders
 
 
 def batches():

@@ -48,14 +48,18 @@ def conv2d(
         raise ValueError(f"expected a bias of shape ({len(weight)},), got {bias.shape}")
     options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
     layer = _layer(METHODS[method], weight, bias, options)
-    for name, axis, size, outputs in zip(
-        ("rows", "columns"), layer.window.axes, x.shape[2:], layer.output_shape(x.shape)[2:]
-    ):
-        padded = axis.before + size + axis.after
-        if exact and (spare := padded - axis.reach(outputs)):
-            raise ValueError(f"stride {axis.stride} leaves {spare} of the {padded} padded {name} over")
+    if exact:
+        _require_exact(layer, x.shape)
     y = _by_loops(layer, x) if method == "loops" else layer(x)
     return y.transpose(0, 2, 3, 1) if layout == "NHWC" else y
+
+
+def _require_exact(layer: Conv, x_shape: tuple[int, ...]) -> None:
+    axes = zip(("rows", "columns"), layer.window.axes, x_shape[2:], layer.output_shape(x_shape)[2:])
+    for name, axis, size, outputs in axes:
+        padded = axis.before + size + axis.after
+        if spare := padded - axis.reach(outputs):
+            raise ValueError(f"stride {axis.stride} leaves {spare} of the {padded} padded {name} over")
 
 
 def _by_loops(layer: Conv, x: Array) -> Array:

@@ -40,7 +40,7 @@ def plans(shape: ConvShape) -> list[Plan]:
 
 
 def _all_plans(shape: ConvShape) -> Iterator[Plan]:
-    _, groups, channels, filters, grid = shape
+    _, groups, channels, filters, grid, _ = shape
     kinds = ["channels" if channels == filters == 1 < groups else "filters"]
     if channels * filters <= MOST_PLANE_PAIRS and groups < LANES:
         kinds.append("pixels")
@@ -55,7 +55,7 @@ def _all_plans(shape: ConvShape) -> Iterator[Plan]:
 
 def _fits(plan: Plan) -> bool:
     """Whether there is room for the kernels' spectra, and for the boxes or sums of eight threads."""
-    _, groups, channels, filters, _ = plan.shape
+    _, groups, channels, filters, _, _ = plan.shape
     pairs = groups * channels * filters
     most = {"filters": max(channels, 8) * max(groups * filters, LANES), "pixels": 8 * LANES * pairs}
     return _points(plan) * most.get(plan.lanes, max(pairs, 8 * LANES)) <= MOST_SPECTRA or plan.method == "direct"
@@ -75,7 +75,7 @@ def _points(plan: Plan) -> int:
 
 
 def cost(plan: Plan) -> float:
-    """Of a forward and a backward pass."""
+    """Of a forward pass, and in training of the backward pass too."""
     return _direct_cost(plan) if plan.method == "direct" else _tiled_cost(plan)
 
 
@@ -88,13 +88,14 @@ def _product(rows: int, depth: int, columns: int) -> float:
 
 
 def _direct_cost(plan: Plan) -> float:
-    samples, groups, channels, filters, grid = plan.shape
+    samples, groups, channels, filters, grid, _ = plan.shape
     (height, width), taps = grid.outputs, grid.taps
     outputs, pixels = samples * height * width, samples * grid.pixels(height, width)
     if plan.lanes == "filters":
         run = grid.cols.kernel if groups == grid.cols.dilation == 1 else 1  # of taps that lie side by side
         dx = _product(outputs * taps // run, filters, run * channels)
-        products = groups * (2 * _product(outputs, taps * channels, filters) + dx)
+        y = _product(outputs, taps * channels, filters)
+        products = groups * (2 * y + dx if plan.shape.training else y)
         return products + MOVE * (pixels * _vectors(groups * channels) + outputs * _vectors(groups * filters))
     if plan.lanes == "channels":
         there, back = outputs * _vectors(groups), samples * math.prod(grid.size) * _vectors(groups)
@@ -102,13 +103,15 @@ def _direct_cost(plan: Plan) -> float:
         there = groups * channels * filters * samples * height * (_vectors(width) if grid.cols.stride == 1 else width)
         back = groups * channels * filters * samples * grid.size[0] * _vectors(grid.size[1])
     ragged = 1 + (plan.lanes == "channels" and groups < LANES)
+    if not plan.shape.training:
+        return ragged * there * (taps + MOVE)
     return ragged * ((2 * there + back) * (taps * STENCIL_TAP + MOVE) + back * MOVE * (grid.rows.stride > 1))
 
 
 def _tiled_cost(plan: Plan) -> float:
-    _, groups, channels, filters, _ = plan.shape
+    _, groups, channels, filters, _, _ = plan.shape
     pixels, points, tiles = math.prod(plan.tile), _points(plan), math.prod(tile_counts(plan))
-    passes = sum(math.ceil(math.log2(size) / 4) for size in (plan.tile[0], plan.tile[1] // 2))
+    passes = sum(math.ceil(math.log(size, 12.5)) for size in (plan.tile[0], plan.tile[1] // 2))
     transform = WINOGRAD_PIXEL if plan.method == "winograd" else FOURIER_PASS * passes
     transform = pixels * (transform + MOVE + FETCH * (pixels > CACHED_PIXELS))
     if plan.lanes == "filters":
@@ -116,6 +119,7 @@ def _tiled_cost(plan: Plan) -> float:
         products = (
             _product(tiles, channels, filters) + _product(channels, tiles, filters) + _product(tiles, filters, channels)
         )
+        products = products if plan.shape.training else _product(tiles, channels, filters)
         mixing, kernels = points * groups * products, channels * maps
         mixing += FETCH * points * (kernels + tiles * (inputs + maps) * (points * kernels > CACHED_PIXELS / 2))
     elif plan.lanes == "channels":
@@ -124,5 +128,8 @@ def _tiled_cost(plan: Plan) -> float:
     else:
         tiles, inputs, maps = tiles_in_lanes(plan, LANES)[1], groups * channels, groups * filters
         kernels = inputs * filters
-        mixing = (tiles + 8) * kernels * pixels * MOVE
+        mixing = (tiles + 8 * plan.shape.training) * kernels * pixels * MOVE
+        tiles += 1  # so large a task leaves threads idle at the end
+    if not plan.shape.training:
+        return mixing / (1 if plan.lanes == "filters" else 3) + transform * (tiles * (inputs + maps) + kernels)
     return mixing + transform * (tiles * (3 * inputs + 2 * maps) + 2 * kernels)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..backend import Array
 from ..layers.activations import ReLU
+from ..layers.mode import is_training
 from ..layers.pooling import MaxPool
 from ..layers.tensors import Shape, checked_dy
 from . import choice, memory, wild
@@ -21,7 +22,7 @@ def plan_for(layer: Any, x_shape: Shape, method: str) -> Plan | None:
     if not grid or x_shape[1] != layer.in_channels or layer.in_channels % groups or layer.out_channels % groups:
         return None
     return choice.choose(
-        ConvShape(x_shape[0], groups, x_shape[1] // groups, layer.out_channels // groups, grid), method
+        ConvShape(x_shape[0], groups, x_shape[1] // groups, layer.out_channels // groups, grid, is_training()), method
     )
 
 

@@ -88,6 +88,7 @@ class ConvShape(NamedTuple):
     channels: int  # in one group
     filters: int  # in one group
     grid: Grid
+    training: bool = True  # in eval mode, only the forward pass counts towards a choice
 
 
 class Plan(NamedTuple):

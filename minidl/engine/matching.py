@@ -19,7 +19,7 @@ def match_scores(image: Array, template: Array) -> Array | None:
     size, window = image.shape[1:], template.shape[1:]
     outputs = tuple(length - k + 1 for length, k in zip(size, window))
     grid = Grid(Axis(window[0], 1, 1, 0, 0), Axis(window[1], 1, 1, 0, 0), size, outputs)
-    shape = ConvShape(1, 1, len(image), 1, grid)
+    shape = ConvShape(1, 1, len(image), 1, grid, training=False)
     if len(image) > choice.MOST_PLANE_PAIRS or not (plan := choice.choose(shape, "auto", "pixels")):
         return None
     exact = np.ascontiguousarray(image, np.result_type(image, np.float32))

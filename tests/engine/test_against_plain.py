@@ -116,6 +116,17 @@ def test_convolution(method, lanes, case, random, agree, monkeypatch):
 
 
 @pytest.mark.seeds
+def test_small_depthwise_kernels(case, random, agree):
+    channels, kernel = int(random.integers(9, 40)), two(random, 2, 3) if case % 2 else (3, 3)
+    padding = tuple(random.integers(kernel).tolist()) if case % 3 else "same"
+    net = dl.Sequential(
+        dl.Conv(channels, channels, kernel, padding=padding, groups=channels), *[dl.ReLU()] * (case % 2)
+    )
+    size = two(random, 3, 20) if case % 3 else two(random, 1, 2)
+    agree(net, random.standard_normal((int(random.integers(1, 6)), channels, *size), np.float32), random)
+
+
+@pytest.mark.seeds
 @pytest.mark.parametrize("kind", [dl.MaxPool, dl.AvgPool])
 def test_pooling(kind, case, random, agree, monkeypatch):
     monkeypatch.setattr(boxes, "CACHE", 300 if case % 2 else boxes.CACHE)

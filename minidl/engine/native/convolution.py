@@ -6,14 +6,15 @@ from typing import Any
 from ...backend import Array
 from ...layers.tensors import Shape
 from ..geometry import Plan
-from . import depthwise, direct, mixing, planar
+from . import depthwise, direct, mixing, planar, unpadded
 from .endings import Gradient, Output
 from .programs import program
 
 
 def _method(plan: Plan) -> Any:
     dense = direct if plan.method == "direct" else mixing
-    return {"filters": dense, "channels": depthwise, "pixels": planar}[plan.lanes]
+    separate = unpadded if unpadded.suits(plan) else depthwise
+    return {"filters": dense, "channels": separate, "pixels": planar}[plan.lanes]
 
 
 def _channels_last(plan: Plan, *images: Array | None) -> list[Array]:

@@ -22,7 +22,7 @@ MOST_CHANNELS = (
 
 
 def prepared_shape(plan: Plan) -> Shape:
-    _, groups, channels, filters, grid = plan.shape
+    _, groups, channels, filters, grid, _ = plan.shape
     return *grid.kernel, channels, spaced(groups * filters)
 
 
@@ -34,20 +34,20 @@ def prepare(plan: Plan, kernels: Array, weight: Array) -> None:
 
 
 def _tasks_worth_having(plan: Plan) -> int:
-    samples, groups, channels, filters, grid = plan.shape
+    samples, groups, channels, filters, grid, _ = plan.shape
     return min(max(samples * math.prod(grid.outputs) * grid.taps * groups * channels * filters // TASK, 1), SHARES)
 
 
 def _filter_runs(plan: Plan) -> list[slice]:
     """Many weights for few outputs are shared out by filters, so that each is read once."""
-    _, groups, channels, filters, grid = plan.shape
+    _, groups, channels, filters, grid, _ = plan.shape
     if groups > 1 or grid.taps * channels * filters <= CACHE // 2:
         return cut(groups * filters, 1)
     return cut(filters, SHARES, WIDE)
 
 
 def _boxes(plan: Plan, filters: int, least: int) -> list[Box]:
-    samples, groups, channels, _, grid = plan.shape
+    samples, groups, channels, _, grid, _ = plan.shape
     inputs = min(groups * channels, MOST_CHANNELS)
     return boxes(samples, grid, lambda h, w: grid.pixels(h, w) * inputs + h * w * filters, box_unit(plan), least)
 
@@ -84,7 +84,7 @@ def backward(
 
 
 def _weight_gradient(plan: Plan, gradient: Gradient, dweight: Array, x: Array) -> None:
-    (_, groups, channels, _, grid), runs = plan.shape, _filter_runs(plan)
+    (_, groups, channels, _, grid, _), runs = plan.shape, _filter_runs(plan)
     all_boxes = _boxes(plan, runs[0].stop, _tasks_worth_having(plan) // len(runs))
     shares = cut(len(all_boxes), SHARES // len(runs))
     sums = scratch("dweight", (len(shares), *grid.kernel, channels, len(dweight)), shared=True, spaced_from=4)
@@ -108,7 +108,7 @@ def add_to_gradient(sums: Array, dweight: Array) -> None:
 
 def _input_gradient(plan: Plan, gradient: Gradient, dx: Array, weight: Array) -> None:
     """col2im needs no copy either: the product is added straight onto the windows."""
-    _, groups, channels, filters, grid = plan.shape
+    _, groups, channels, filters, grid, _ = plan.shape
     kernels = scratch("kernels", (len(weight), *grid.kernel, channels), shared=True, spaced_from=1)
     for some in in_parallel(pieces(len(weight), weight.size)):
         transpose(stack(weight[some], 1, 2), out=stack(kernels[some], 2))

@@ -33,7 +33,7 @@ class _Work:
     """
 
     def __init__(self, plan: Plan):
-        self.tiles, (_, self.groups, channels, filters, self.grid) = Tiles(plan), plan.shape
+        self.tiles, (_, self.groups, channels, filters, self.grid, _) = Tiles(plan), plan.shape
         self.transform = Fourier(self.tiles) if plan.method == "fft" else Winograd()
         self.points, self.depth = self.transform.points, channels
         self.channels, self.filters = self.groups * channels, self.groups * filters

@@ -11,7 +11,7 @@ from ...backend import Array
 from ...layers.tensors import Shape
 from ..geometry import Box, Plan, tiles_in_lanes
 from . import fft, stencils
-from .boxes import add_patch, apart, boxes, clear_for, read_patch
+from .boxes import CACHE, add_patch, apart, boxes, clear_for, read_patch
 from .elementwise import copy
 from .endings import Gradient, Output
 from .llvm import LANES
@@ -22,7 +22,7 @@ from .tiles import Tiles
 
 def _groups(plan: Plan) -> Iterator[tuple[list[slice], list[slice]]]:
     """Each group's channels and filters, as slices of one."""
-    _, groups, channels, filters, _ = plan.shape
+    _, groups, channels, filters, _, _ = plan.shape
     for group in range(groups):
         inputs, outputs = ([slice(i, i + 1) for i in range(group * n, (group + 1) * n)] for n in (channels, filters))
         yield inputs, outputs
@@ -73,14 +73,16 @@ class Direct:
 
     def _patch(self, plane: Array, box: Box) -> Array:
         """A copy's rows do not evict each other, which matters once each is used several times."""
-        return read_patch(plane, self.grid, box, copied=self.grid.taps > 16)
+        return read_patch(plane, self.grid, box, copied=self.grid.taps > 9)
 
     def _add_tap_gradient(self, patch: Array, dmaps: Array, dk: Array) -> None:
-        """Each column has its own sums, which are then folded into one vector."""
-        width = dmaps.shape[2]
-        sums = scratch("sums", (*self.grid.kernel, whole_vectors(width), 1), spaced_from=2)
+        """A strip at a time. Each of its columns has its own sums, which are then folded into one vector."""
+        width = min(whole_vectors(dmaps.shape[2]), whole_vectors(CACHE // self.grid.taps + 1))
+        sums = scratch("sums", (*self.grid.kernel, width, 1), spaced_from=2)
         copy(0.0, out=sums)
-        stencils.add_tap_gradient(patch, dmaps, self.grid, out=sums[:, :, :width])
+        for left in range(0, dmaps.shape[2], width):
+            pixels, strip = patch[:, :, left * self.grid.cols.stride :], dmaps[:, :, left : left + width]
+            stencils.add_tap_gradient(pixels, strip, self.grid, out=sums[:, :, : strip.shape[2]])
         copy(sums.reshape(*self.grid.kernel, -1, LANES), out=dk[:, :, None], add=True)
 
     def taps(self, dk: Array) -> Array:

@@ -17,7 +17,7 @@ from .llvm import Value, Vector, repeat
 from .programs import cut, scratch
 from .sweeps import Block, Columns, sweep
 
-MOST_ROWS, MOST_TAPS = 8, 7  # down a column. With one pixel, that many sums and taps fill sixteen registers.
+MOST_ROWS, MOST_TAPS = 8, 8  # down a column: about as many sums and taps as there are registers
 
 
 def _meetings(rows: int, taps: int, stride: int, dilation: int) -> list[tuple[int, int, int]]:
