@@ -127,6 +127,26 @@ def depthwise(who, samples, channels, side, k, backward=False):
     return run
 
 
+def causal(who, taps):
+    """Two causal layers of eight channels on eight signals of 16,384 samples, forward and backward."""
+    x, weights = noise(8, 1, 16384), [noise(8, channels, taps, seed=1) / taps**0.5 for channels in (1, 8)]
+    if who == "minidl":
+        pad, (first, second) = dl.Pad([(taps - 1, 0)]), (dl.AutoConv(c, 8, (taps,), bias=False) for c in (1, 8))
+        first.weight.value, second.weight.value = weights
+        net = dl.compile(dl.Sequential(pad, first, dl.ReLU(), pad, second))
+        return lambda: net.backward(*net.forward(x))[0, 0]
+    import torch
+    from torch.nn.functional import conv1d, pad
+
+    inputs = x, first, second = [torch.from_numpy(array).requires_grad_() for array in (x, *weights)]
+
+    def run():
+        y = conv1d(pad(conv1d(pad(x, (taps - 1, 0)), first).relu_(), (taps - 1, 0)), second)
+        return torch.autograd.grad(y, inputs, y.detach())[0][0, 0].numpy()
+
+    return run
+
+
 def picture(kind):
     """``(C, 1024, 1024)``. A photo has a nearly flat sky, and a screenshot has windows that are exactly flat."""
     from skimage import data

@@ -49,7 +49,26 @@ def dense():
     )
 
 
-OTHERS = {net.__name__: net for net in (odd, strided, bottlenecks, lenet, dense)}
+def ragged():
+    layers = *normed(5, 19, 5, stride=2, padding=2), *normed(19, 37, 3, padding=1), *normed(37, 21, 1), dl.MaxPool(2)
+    return (*layers, *normed(21, 50, 2, stride=2), dl.Flatten(), dl.Affine(50 * 5 * 6, 10)), (5, 43, 51)
+
+
+def separable():
+    def unit(channels, filters, stride):
+        return *normed(channels, channels, 3, stride=stride, padding=1, groups=channels), *normed(channels, filters, 1)
+
+    layers = *normed(3, 20, 3, padding=1), *unit(20, 44, 2), *unit(44, 44, 1), *unit(44, 88, 2)
+    return (*layers, dl.GlobalAvgPool(), dl.Affine(88, 10)), (3, 30, 30)
+
+
+def grouped():
+    layers = dl.AutoConv(2, 36, (3, 5)), dl.ReLU(), dl.AutoConv(36, 60, 3, stride=(1, 2), groups=3), dl.ReLU()
+    return (*layers, dl.AutoConv(60, 7, 1), dl.AvgPool(2), dl.Flatten(), dl.Affine(7 * 10 * 7, 10)), (2, 25, 35)
+
+
+# The engine was profiled on the first five, and never on the last three.
+OTHERS = {net.__name__: net for net in (odd, strided, bottlenecks, lenet, dense, ragged, separable, grouped)}
 
 
 def steps_in_a_call(name, samples):

@@ -85,6 +85,12 @@ def large():
     yield from matching("scikit-image", "grey photo")
 
 
+def signals():
+    for taps in 251, 1024, 4096:
+        contenders = against(partial(kernels.causal, taps=taps), "PyTorch")
+        yield f"A causal net of {taps:,} taps, both passes", "PyTorch", 0.1 if taps == 4096 else None, *contenders
+
+
 def wide():
     work = partial(kernels.both_passes, shape=(1, 128, 256, 256), filters=128, k=15)
     contenders = against(work, "PyTorch")  # channels_last takes minutes here, and fft-conv-pytorch over 20 GB
@@ -103,7 +109,10 @@ def gpu():
         yield f"Seven layers, k = {k}, GPU", "cuDNN", 0.5 if k >= 30 else None, *contenders
 
 
-TABLES = {table.__name__: table for table in (headline, others, images, depthwise, methods, large, wide, batches, gpu)}
+TABLES = {
+    table.__name__: table
+    for table in (headline, others, images, depthwise, methods, large, signals, wide, batches, gpu)
+}
 
 
 def milliseconds(value):

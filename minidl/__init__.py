@@ -6,19 +6,11 @@ from .checking import GradientError, gradcheck
 from .data import Dataset
 from .engine import AutoConv, compile
 from .functions import conv2d
-from .layers.activations import Dropout, LeakyReLU, ReLU, Sigmoid, Tanh
-from .layers.affine import Affine
-from .layers.base import Layer
-from .layers.containers import Frozen, Residual, Sequential
-from .layers.convolution import Conv, col2im, im2col
-from .layers.fourier import FFTConv
+from .layers import *
+from .layers.convolution import col2im, im2col
 from .layers.mode import eval_mode, is_training
-from .layers.normalisation import BatchNorm
-from .layers.pooling import AvgPool, GlobalAvgPool, MaxPool, Upsample
-from .layers.shapes import Flatten, Reshape
-from .layers.spectral import SpectralConv, SpectralPool, ToSpectrum
 from .layers.tensors import Buffer, Parameter
-from .losses import mse_loss, softmax, softmax_loss
+from .losses import l1_loss, mse_loss, sigmoid_loss, softmax, softmax_loss
 from .matching import Match, align, find_matches, match_template
 from .optim import SGD, Adam, AdamW, cosine_schedule
 from .randomness import rng, seed
@@ -26,66 +18,4 @@ from .storage import load, save
 from .training.inference import evaluate, predict
 from .training.loop import fit
 
-__all__ = [
-    "SGD",
-    "Adam",
-    "AdamW",
-    "Affine",
-    "AutoConv",
-    "AvgPool",
-    "BatchNorm",
-    "Buffer",
-    "Conv",
-    "Dataset",
-    "Dropout",
-    "FFTConv",
-    "Flatten",
-    "Frozen",
-    "GlobalAvgPool",
-    "GradientError",
-    "Layer",
-    "LeakyReLU",
-    "Match",
-    "MaxPool",
-    "Parameter",
-    "ReLU",
-    "Reshape",
-    "Residual",
-    "Sequential",
-    "Sigmoid",
-    "SpectralConv",
-    "SpectralPool",
-    "Tanh",
-    "ToSpectrum",
-    "Upsample",
-    "align",
-    "array_module",
-    "col2im",
-    "compile",
-    "conv2d",
-    "cosine_schedule",
-    "data",
-    "engine",
-    "eval_mode",
-    "evaluate",
-    "find_matches",
-    "fit",
-    "gradcheck",
-    "im2col",
-    "is_training",
-    "load",
-    "match_template",
-    "models",
-    "mse_loss",
-    "plots",
-    "predict",
-    "resolve_device",
-    "rng",
-    "save",
-    "seed",
-    "softmax",
-    "softmax_loss",
-    "synchronize",
-    "to_device",
-    "to_numpy",
-]  # fmt: skip
+__all__ = ["data", "engine", "models", "plots", *(name for name, item in list(vars().items()) if callable(item))]

@@ -28,6 +28,11 @@ def fft_module(x: Array) -> Any:
     return importlib.import_module("cupyx.scipy.fft" if on_gpu(x) else "scipy.fft")
 
 
+def special_module(x: Array) -> Any:
+    """SciPy's special functions, or CuPy's."""
+    return importlib.import_module("cupyx.scipy.special" if on_gpu(x) else "scipy.special")
+
+
 def device_of(x: Array) -> str:
     return f"cuda:{x.device.id}" if on_gpu(x) else "cpu"
 

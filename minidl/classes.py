@@ -9,6 +9,7 @@ from .data.dataset import Dataset, places
 from .engine import uncompiled
 from .layers.base import Layer, placement
 from .layers.tensors import Parameter
+from .validation import in_type
 
 
 class _Learnt(list[str]):
@@ -51,7 +52,7 @@ def names_to_train(net: Layer, train: Dataset) -> list[str] | None:
     present = set(np.unique(to_numpy(train.y)).tolist()) if train.y.ndim == 1 else range(len(names))
     new = [name for i, name in enumerate(names) if found[i] < 0 and i in present]
     device, dtype = placement(net, train.x)
-    outputs = max((*net(move(train.x[:1], device).astype(dtype)).shape, 1)[1], 2)  # one output can score two classes
+    outputs = max((*net(in_type(move(train.x[:1], device), dtype)).shape, 1)[1], 2)  # one output can score two classes
     head = _head(net)
     if len(known) > outputs or (new and isinstance(net.classes, _Learnt) and not (head and head.classes)):
         return names  # for a new head

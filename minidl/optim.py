@@ -13,34 +13,67 @@ from .layers.tensors import Parameter
 from .validation import require_float, require_int
 
 Rate: TypeAlias = float | Callable[[int], float]
+Params: TypeAlias = Iterable[Parameter] | Iterable[dict[str, Any]]
 
 
 class Optimizer:
-    """Holds the parameters, counts the steps, and keeps one array for each name in ``slots`` beside each parameter."""
+    """Holds the parameters, counts the steps, and keeps one array for each name in ``slots`` beside each parameter.
 
-    def __init__(self, params: Iterable[Parameter], lr: Rate, slots: tuple[str, ...]):
-        self.params = list(dict.fromkeys(params))
+    Each of the ``groups`` is a dict of some ``params``, and of any ``lr`` or ``weight_decay`` that is their own.
+    """
+
+    weight_decay = 0.0
+
+    def __init__(self, params: Params, lr: Rate, slots: tuple[str, ...], clip: float | None):
+        given = list(params)
+        grouped = bool(given) and all(isinstance(item, dict) for item in given)
+        self.groups = [self._checked_group(group) for group in (given if grouped else [{"params": given}])]
+        self.params: list[Parameter] = [parameter for group in self.groups for parameter in group["params"]]
         if not self.params:
             raise ValueError("there are no parameters to optimize")
-        for parameter in self.params:
-            if not isinstance(parameter, Parameter):
-                raise TypeError(f"expected Parameters, as from net.parameters(), got a {type(parameter).__name__}")
+        if len(set(self.params)) < len(self.params):
+            raise ValueError("a parameter is in more than one group")
         self.lr = lr if callable(lr) else require_float("lr", lr)
+        self.clip = None if clip is None else require_float("clip", clip, low=1e-30)
         self.steps = 0
         self._state = [{slot: array_module(p.value).zeros_like(p.value) for slot in slots} for p in self.params]
 
+    def _checked_group(self, group: Any) -> dict[str, Any]:
+        options = {"lr", "weight_decay"} & {"lr", *vars(self)}
+        if "params" not in group or not group.keys() <= {"params", *options}:
+            raise ValueError(
+                f"a group of {type(self).__name__} has params and may have {sorted(options)}, got {list(group)}"
+            )
+        params = [group["params"]] if isinstance(group["params"], Parameter) else list(group["params"])
+        for parameter in params:
+            if not isinstance(parameter, Parameter):
+                raise TypeError(f"expected Parameters, as from net.parameters(), got a {type(parameter).__name__}")
+        checked = {
+            k: group[k] if k == "lr" and callable(group[k]) else require_float(k, group[k])
+            for k in sorted(options & group.keys())
+        }
+        return {"params": list(dict.fromkeys(params)), **checked}
+
     def step(self) -> None:
         """Apply the gradients, then zero them."""
-        lr = self.next_rate()
-        for value, grad, *state in self.arrays():
-            self.update(lr, value, grad, *state)
+        for (lr, decay), (value, grad, *state) in zip(self.begin_step(), self.arrays()):
+            self.update(lr, decay, value, grad, *state)
         self.zero_grad()
 
-    def next_rate(self) -> float:
-        """Count a step, and return its learning rate."""
-        lr = require_float("lr", self.lr(self.steps) if callable(self.lr) else self.lr)
+    def begin_step(self) -> list[tuple[float, float]]:
+        """Count a step, and clip the gradients. Returns each parameter's learning rate and weight decay."""
+        options = []
+        for group in self.groups:
+            lr = group.get("lr", self.lr)
+            lr = require_float("lr", lr(self.steps) if callable(lr) else lr)
+            options += [(lr, group.get("weight_decay", self.weight_decay))] * len(group["params"])
+        if self.clip is not None:
+            norm = sum((p.grad.astype("float64") ** 2).sum() for p in self.params) ** 0.5
+            scale = array_module(norm).minimum(self.clip / (norm + 1e-6), 1)
+            for parameter in self.params:
+                parameter.grad *= scale.astype(parameter.grad.dtype)
         self.steps += 1
-        return lr
+        return options
 
     def arrays(self) -> Iterator[tuple[Array, ...]]:
         """Each parameter's value, gradient and state. The state follows it through ``to`` and ``astype``."""
@@ -49,7 +82,7 @@ class Optimizer:
                 state[slot] = move(state[slot], device_of(parameter.value)).astype(parameter.value.dtype, copy=False)
             yield parameter.value, parameter.grad, *state.values()
 
-    def update(self, lr: float, value: Array, grad: Array, *state: Array) -> None:
+    def update(self, lr: float, decay: float, value: Array, grad: Array, *state: Array) -> None:
         """Change ``value`` and ``state`` in place."""
         raise NotImplementedError
 
@@ -74,23 +107,31 @@ class Optimizer:
 
     def settings(self) -> dict[str, Any]:
         """The options, by which a checkpoint tells one optimizer from another."""
-        return {"type": type(self).__name__, "lr": "schedule" if callable(self.lr) else self.lr}
+        groups = [{key: len(x) if key == "params" else _shown(x) for key, x in group.items()} for group in self.groups]
+        rare = {"clip": self.clip, "groups": None if groups == [{"params": len(self.params)}] else groups}
+        return {"type": type(self).__name__, "lr": _shown(self.lr)} | {key: x for key, x in rare.items() if x}
+
+
+def _shown(rate: Rate) -> float | str:
+    return "schedule" if callable(rate) else rate
 
 
 class SGD(Optimizer):
     """``velocity = momentum * velocity + grad + weight_decay * value``, then ``value -= lr * velocity``."""
 
-    def __init__(self, params: Iterable[Parameter], lr: Rate, momentum: float = 0, weight_decay: float = 0):
+    def __init__(
+        self, params: Params, lr: Rate, momentum: float = 0, weight_decay: float = 0, *, clip: float | None = None
+    ):
         self.momentum, self.weight_decay = (
             require_float("momentum", momentum, high=1),
             require_float("weight_decay", weight_decay),
         )
-        super().__init__(params, lr, ("velocity",))
+        super().__init__(params, lr, ("velocity",), clip)
 
-    def update(self, lr: float, value: Array, grad: Array, *state: Array) -> None:
+    def update(self, lr: float, decay: float, value: Array, grad: Array, *state: Array) -> None:
         (velocity,) = state
         velocity *= self.momentum
-        velocity += grad + self.weight_decay * value if self.weight_decay else grad
+        velocity += grad + decay * value if decay else grad
         value -= lr * velocity
 
     def settings(self) -> dict[str, Any]:
@@ -101,7 +142,13 @@ class Adam(Optimizer):
     """``value -= lr * mean / (sqrt(mean_square) + eps)``, from fading averages of ``grad`` and ``grad²``."""
 
     def __init__(
-        self, params: Iterable[Parameter], lr: Rate = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8
+        self,
+        params: Params,
+        lr: Rate = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        *,
+        clip: float | None = None,
     ):
         self.betas, self.eps = (
             tuple(require_float("each of betas", beta, high=1) for beta in betas),
@@ -109,9 +156,9 @@ class Adam(Optimizer):
         )
         if len(self.betas) != 2 or 1 in self.betas:
             raise ValueError(f"betas must be two numbers below 1, got {betas}")
-        super().__init__(params, lr, ("total", "squares"))
+        super().__init__(params, lr, ("total", "squares"), clip)
 
-    def update(self, lr: float, value: Array, grad: Array, *state: Array) -> None:
+    def update(self, lr: float, decay: float, value: Array, grad: Array, *state: Array) -> None:
         (total, squares), (beta1, beta2) = state, self.betas
         total *= beta1
         total += grad
@@ -131,18 +178,20 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        params: Iterable[Parameter],
+        params: Params,
         lr: Rate = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.01,
+        *,
+        clip: float | None = None,
     ):
         self.weight_decay = require_float("weight_decay", weight_decay)
-        super().__init__(params, lr, betas, eps)
+        super().__init__(params, lr, betas, eps, clip=clip)
 
-    def update(self, lr: float, value: Array, grad: Array, *state: Array) -> None:
-        value *= 1 - lr * self.weight_decay
-        super().update(lr, value, grad, *state)
+    def update(self, lr: float, decay: float, value: Array, grad: Array, *state: Array) -> None:
+        value *= 1 - lr * decay
+        super().update(lr, decay, value, grad, *state)
 
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "weight_decay": self.weight_decay}

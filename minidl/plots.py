@@ -1,5 +1,7 @@
 """Pictures of a run. Each function returns a matplotlib ``Figure``, and saves it if given a ``path``."""
 
+import functools
+import io
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -12,18 +14,23 @@ from .classes import matched, output_names
 from .data.dataset import Dataset
 from .layers.base import Layer
 from .layers.convolution import Conv
+from .layers.transposed import ConvTranspose
 from .losses import check_labels, softmax
 from .storage.files import PathLike
 from .training.inference import predict
 from .training.metrics import Record, labelled
 
+MOST_PICTURES = 1024
+
 
 def curves(runs: Sequence[Record] | Mapping[str, Sequence[Record]], path: PathLike | None = None) -> Any:
-    """Loss and accuracy against epoch, for the records of one run or for several runs by name."""
+    """Loss, accuracy and any metric against epoch, for the records of one run or for several runs by name."""
     named = runs if isinstance(runs, Mapping) else {"": runs}
     if not named or not all(named.values()):
         raise ValueError("there are no epochs to plot")
-    fields = ["loss", "accuracy"] if any(run[0].accuracy is not None for run in named.values()) else ["loss"]
+    fields = [
+        f for f in ("loss", "accuracy", "metric") if any(getattr(run[0], f) is not None for run in named.values())
+    ]
     figure = new_figure(5 * len(fields), 3.6)
     for axes, field in zip(figure.subplots(1, len(fields), squeeze=False)[0], fields):
         for i, (name, run) in enumerate(named.items()):
@@ -44,6 +51,8 @@ def confusion(net: Layer, dataset: Dataset, path: PathLike | None = None, *, mis
     """How often each class is taken for each other, beside the images that the net gets most confidently wrong."""
     dataset = matched(labelled(dataset), output_names(net))
     probabilities, labels = softmax(predict(net, dataset.x)), to_numpy(dataset.y)
+    if probabilities.ndim != 2:
+        raise ValueError(f"confusion needs one class for each sample, but the outputs have shape {probabilities.shape}")
     check_labels(labels, probabilities.shape)
     truth, guess = labels.astype(int) if labels.ndim == 1 else labels.argmax(axis=1), probabilities.argmax(axis=1)
     count, given = probabilities.shape[1], dataset.classes or output_names(net)
@@ -72,23 +81,45 @@ def confusion(net: Layer, dataset: Dataset, path: PathLike | None = None, *, mis
     return _finish(figure, path)
 
 
-def filters(layer: Conv, path: PathLike | None = None) -> Any:
-    """A convolution's filters: in colour for three channels, otherwise one square a kernel, red above zero."""
-    if not isinstance(layer, Conv):
-        raise TypeError(f"expected a convolution layer, such as net[0], got a {type(layer).__name__}")
-    weight = to_numpy(layer.weight.value)
-    weight = weight / (2 * np.abs(weight).max() or 1) + 0.5
-    figure = new_figure(8, 6)
+def filters(layer: Conv | ConvTranspose, path: PathLike | None = None) -> Any:
+    """Its filters: curves for signals, colour for three channels, or else a square a kernel, red above zero."""
+    if not isinstance(layer, Conv | ConvTranspose) or layer.weight.value.ndim > 4:
+        raise TypeError(
+            f"expected a convolution layer of signals or images, such as net[0], got {type(layer).__name__}"
+        )
+    weight, figure = to_numpy(layer.weight.value), new_figure(8, 6)
     figure.suptitle(repr(layer) + (f", the first 64 of {len(weight)} filters" if len(weight) > 64 else ""))
-    _grid(figure, weight[:64] if weight.shape[1] == 3 else _tiled(weight[:64]), cmap="coolwarm")
+    weight, largest = weight[:64], np.abs(weight).max() or 1
+    if weight.ndim == 4:
+        shades = weight / (2 * largest) + 0.5
+        _grid(figure, shades if weight.shape[1] == 3 else _tiled(shades), cmap="coolwarm")
+        return _finish(figure, path)
+    for i, kernels in enumerate(weight):
+        axes = figure.add_subplot(*_grid_shape(len(weight)), i + 1, ylim=(-1.05 * largest, 1.05 * largest))
+        axes.plot(kernels.T, "." if weight.shape[2] == 1 else "-", linewidth=1)
+        axes.tick_params(labelsize=7)
+        axes.label_outer()
     return _finish(figure, path)
 
 
 def images(x: Array, titles: Sequence[object] = (), path: PathLike | None = None) -> Any:
-    """Images ``(N, C, H, W)`` with values in [0, 1], side by side."""
-    x = to_numpy(x)
-    if x.ndim != 4 or len(x) == 0 or isinstance(titles, str) or len(titles) not in (0, len(x)):
-        raise ValueError(f"expected images (N, C, H, W), no titles or one each, and then a path; got shape {x.shape}")
+    """Images ``(N, C, H, W)`` or ``(N, H, W)``, side by side. Unless ``C`` is 1 or 3, each channel is a picture.
+
+    If the values do not look like pixels from 0 to 1, each picture is stretched from its lowest to its highest.
+    """
+    given, x = to_numpy(x).shape, to_numpy(x).astype(np.float64)
+    x = x[:, None] if x.ndim == 3 else x
+    if x.ndim == 4 and x.shape[1] not in (1, 3) and not isinstance(titles, str):
+        titles = [f"{t}, {c}" for t in titles for c in range(x.shape[1])] if len(titles) == len(x) else titles
+        x = x.reshape(-1, 1, *x.shape[2:])
+    if x.ndim != 4 or x.size == 0 or isinstance(titles, str) or len(titles) not in (0, len(x)):
+        raise ValueError(f"expected images (N, C, H, W), no titles or one each, and then a path; got shape {given}")
+    if len(x) > MOST_PICTURES:
+        raise ValueError(f"shape {given} makes {len(x)} pictures, and at most {MOST_PICTURES} fit: pass a slice")
+    x = np.ma.masked_invalid(x)
+    if not (x.min() > -0.25 and 0.25 < x.max() < 1.25):
+        low, high = (extreme(axis=(1, 2, 3), keepdims=True) for extreme in (x.min, x.max))
+        x = (x - low) / (high - low + (high == low))
     rows, columns = _grid_shape(len(x))
     wrapped = ["\n".join(textwrap.fill(line, 20) for line in str(title).splitlines()) for title in titles]
     lines = max((title.count("\n") + 1 for title in wrapped), default=0)
@@ -103,7 +134,14 @@ def new_figure(width: float, height: float) -> Any:
         from matplotlib.figure import Figure
     except ImportError as error:
         raise ImportError('plots need matplotlib: in the minidl folder run pip install ".[images]"') from error
-    return Figure(figsize=(width, height), layout="constrained")
+    figure: Any = Figure(figsize=(width, height), layout="constrained")
+    figure._repr_png_ = functools.partial(_as_png, figure)  # which is how a notebook shows it
+    return figure
+
+
+def _as_png(figure: Any) -> bytes:
+    figure.savefig(file := io.BytesIO(), format="png", dpi=100)
+    return file.getvalue()
 
 
 def _tiled(weight: Array) -> Array:

@@ -50,6 +50,11 @@ def as_floats(x: Any, name: str = "x") -> Array:
     return x.astype(np.float64 if x.dtype.kind == "f" and x.dtype.itemsize >= 8 else np.float32, copy=False)
 
 
+def in_type(x: Array, dtype: Any) -> Array:
+    """``x`` as a net of that float type should get it. Whole numbers stay whole, since they may be looked up."""
+    return x if x.dtype.kind in "iu" else x.astype(dtype, copy=False)
+
+
 def refuse_raw_pixels(x: Array) -> None:
     if x.dtype == np.uint8:
         raise TypeError("expected floats, got uint8 pixels: divide by 255 first, as in x.astype('float32') / 255")
@@ -57,4 +62,10 @@ def refuse_raw_pixels(x: Array) -> None:
 
 def require_images(x: Array) -> None:
     if x.ndim != 4:
-        raise ValueError(f"expected images of shape (N, C, H, W), got shape {x.shape}")
+        hint = "; a signal (N, C, L) is an image of one row, x[:, :, None]" if x.ndim == 3 else ""
+        raise ValueError(f"expected images of shape (N, C, H, W), got shape {x.shape}{hint}")
+
+
+def require_maps(x: Array) -> None:
+    if x.ndim < 3:
+        raise ValueError(f"expected images (N, C, H, W) or signals (N, C, L), got shape {x.shape}")

@@ -54,7 +54,7 @@ def test_resuming(tmp_path, device, capsys):
     resumed, again = run(tmp_path / "run", 3, small_net().to(device))
     assert "holds 1 of 3 epochs" in capsys.readouterr().err
     assert same_state(resumed.state_dict(), whole.state_dict())
-    assert [dataclasses.astuple(r)[:-1] for r in again] == [dataclasses.astuple(r)[:-1] for r in records]
+    assert [dataclasses.replace(r, seconds=0) for r in again] == [dataclasses.replace(r, seconds=0) for r in records]
     assert dl.load(tmp_path / "run").classes == ["top", "middle", "bottom"]
 
 

@@ -12,6 +12,13 @@ import minidl as dl
 from minidl.storage.architecture import BUILT_IN
 
 IMAGES, ROWS = (3, 4, 6, 7), (5, 4)
+
+
+def signal_layers():
+    first = dl.Pad([(2, 0)]), dl.Conv(4, 3, (3,)), dl.BatchNorm(3), dl.MaxPool((2,)), dl.Upsample(3)
+    return *first, dl.ConvTranspose(3, 2, (2,), stride=2), dl.AvgPool((3,)), dl.GlobalAvgPool()
+
+
 LAYERS = {
     "Conv": (lambda: dl.Conv(4, 2, (2, 3), stride=(1, 2), padding=1), IMAGES),
     "FFTConv": (lambda: dl.FFTConv(4, 2, 3, padding="same", dilation=2, groups=2), IMAGES),
@@ -35,6 +42,15 @@ LAYERS = {
     "Sequential": (lambda: dl.Sequential(dl.Affine(4, 3), dl.BatchNorm(3), dl.Tanh()), ROWS),
     "Residual": (lambda: dl.Residual(dl.Conv(4, 2, 3, padding=1), shortcut=dl.Conv(4, 2, 1)), IMAGES),
     "Sequential of images": (lambda: dl.Sequential(dl.Conv(4, 18, 3), dl.MaxPool((2, 1)), dl.ReLU()), IMAGES),
+    "Pad": (lambda: dl.Pad([(2, 0), (1, 3)], "reflect"), IMAGES),
+    "ConvTranspose": (lambda: dl.ConvTranspose(4, 6, (3, 2), stride=2, padding=1, output_padding=1, groups=2), IMAGES),
+    "Concat": (lambda: dl.Concat(dl.Sequential(), dl.Conv(4, 2, 1), dl.GELU()), IMAGES),
+    "LayerNorm": (lambda: dl.LayerNorm(4, axis=1, eps=1e-3), IMAGES),
+    "GELU": (dl.GELU, IMAGES),
+    "FromSpectrum": (lambda: dl.FromSpectrum((7, 12)), IMAGES),
+    "Affine of sequences": (lambda: dl.Affine(7, 3), IMAGES),
+    "Sequential with names": (lambda: dl.Sequential(dl.Tanh(), fc=dl.Affine(4, 3), bn=dl.BatchNorm(3, eps=0.1)), ROWS),
+    "Sequential of signals": (lambda: dl.Sequential(*signal_layers()), (3, 4, 11)),
     "Frozen": (lambda: dl.Frozen(dl.BatchNorm(4)), IMAGES),
 }
 
@@ -47,7 +63,7 @@ def case(request, prepare):
 
 def test_every_layer_is_listed():
     public = {name for name in dl.__all__ if isinstance(kind := getattr(dl, name), type) and issubclass(kind, dl.Layer)}
-    assert public - {"Layer"} == {name.split()[0] for name in LAYERS} == BUILT_IN.keys()
+    assert public - {"Layer"} == {"Embedding", *(name.split()[0] for name in LAYERS)} == BUILT_IN.keys()
 
 
 def test_gradients(case, device):

@@ -219,8 +219,8 @@ def test_backward_does_not_copy_dy(prepare, unpooled):
 )
 def test_a_huge_window_is_not_cut_into_single_outputs(make, shape, most):
     layer, x = make(), normal(*shape)
-    scratch = fourier._spectrum_numbers if isinstance(layer, dl.FFTConv) else convolution._matrix_numbers
-    assert len(list(itertools.islice(layer._pieces(x, scratch), 100))) <= most
+    scratch = fourier._spectrum_numbers if isinstance(layer, dl.FFTConv) else convolution.matrix_numbers
+    assert len(list(itertools.islice(layer.pieces(x, scratch), 100))) <= most
     close(layer(x), dl.compile(layer)(x), 1e-4)
 
 

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from helpers import CONVS, normal, same_state, small_net
@@ -213,3 +215,72 @@ def test_a_forward_without_a_cache():
 
     with pytest.raises(TypeError, match=r"must return \(y, cache\)"):
         dl.gradcheck(Bare(), normal(2, 3))
+
+
+class Lookup(dl.Layer):
+    def __init__(self, add_at, returns_zeros):
+        self.table, self.add_at, self.returns_zeros = dl.Parameter(normal(732, 2)), add_at, returns_zeros
+
+    def forward(self, x):
+        return self.table.value[x.astype(int)], x.astype(int)
+
+    def backward(self, dy, ids):
+        if self.add_at:
+            np.add.at(self.table.grad, ids, dy)
+        else:
+            self.table.grad[ids] += dy
+        return np.zeros(ids.shape) if self.returns_zeros else None
+
+
+@pytest.mark.parametrize("returns_zeros", [False, True])
+def test_a_lookup(returns_zeros):
+    ids = np.array([[500, 500, 731]])
+    assert list(dl.gradcheck(Lookup(True, returns_zeros), ids).errors) == ["table"]
+    with pytest.raises(dl.GradientError, match=r"layer 0, Lookup.*add\.at"):
+        dl.gradcheck(dl.Sequential(Lookup(False, returns_zeros), dl.Tanh()), ids)
+
+
+def test_whole_numbers_that_are_only_numbers_still_have_their_gradient_checked():
+    for layer in dl.Affine(2, 2), dl.ReLU():
+        assert "the input" in dl.gradcheck(layer, np.array([[-1, -2]])).errors
+
+
+@pytest.mark.parametrize("slots", [False, True])
+def test_a_cache_of_any_type(slots):
+    class Careless(dl.Layer):
+        def forward(self, x):
+            return x**2, dataclasses.make_dataclass("Cache", ["slope"], slots=slots)(2 * x)
+
+        def backward(self, dy, cache):
+            cache.slope *= dy
+            return cache.slope
+
+    with pytest.raises(dl.GradientError, match="writes into its cache"):
+        dl.gradcheck(Careless(), normal(2, 3))
+
+
+def test_a_weight_that_never_trains():
+    layer = dl.Tanh()
+    layer.W = np.ones(3)
+    assert "0.W is an array and not a Parameter" in repr(dl.gradcheck(dl.Sequential(layer), normal(2, 3)))
+
+
+class Pair(dl.Layer):
+    def __init__(self, factor):
+        self.factor = factor
+
+    def forward(self, x):
+        a, b, ids = x
+        return (a * b[ids], a.sum(axis=1)), x
+
+    def backward(self, dy, x):
+        (a, b, ids), db = x, np.zeros_like(x[1])
+        np.add.at(db, ids, dy[0] * a)
+        return dy[0] * b[ids] + dy[1][:, None], self.factor * db, None
+
+
+def test_several_inputs_and_outputs():
+    x = normal(2, 3), normal(5, 3), np.array([4, 1])
+    assert list(dl.gradcheck(Pair(1), x).errors) == ["input 0", "input 1"]
+    with pytest.raises(dl.GradientError, match=r"input 1 is wrong.*factor: 2"):
+        dl.gradcheck(Pair(2), x)

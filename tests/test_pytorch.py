@@ -41,3 +41,98 @@ def test_three_steps(conv, name, prepare):
         close(dx, given.grad.numpy(), 1e-8)
     for key, value in net.state_dict().items():
         close(value, twin.state_dict()[key].numpy(), 1e-8)
+
+
+def twins(nn):
+    """Each of ours, PyTorch's, and an input's shape."""
+    options = {"stride": (2, 3), "padding": (1, 2), "output_padding": (1, 2), "dilation": (2, 1), "groups": 2}
+    yield dl.ConvTranspose(4, 6, (3, 4), **options), nn.ConvTranspose2d(4, 6, (3, 4), **options), (2, 4, 5, 6)
+    yield dl.ConvTranspose(4, 3, (4,), stride=2, padding=1), nn.ConvTranspose1d(4, 3, 4, 2, 1), (2, 4, 9)
+    for mode, kind in (
+        ("reflect", "Reflection"),
+        ("replicate", "Replication"),
+        ("circular", "Circular"),
+        ("zeros", "Zero"),
+    ):
+        yield dl.Pad([(3, 0), (1, 2)], mode), getattr(nn, f"{kind}Pad2d")((1, 2, 3, 0)), (2, 3, 4, 5)
+    yield dl.LayerNorm(5, eps=1e-3), nn.LayerNorm(5, eps=1e-3), (2, 3, 5)
+    yield dl.GELU(), nn.GELU(), (4, 50)
+    yield dl.Affine(5, 2), nn.Linear(5, 2), (2, 3, 4, 5)
+    yield dl.BatchNorm(3, eps=0.01, momentum=0.3), nn.BatchNorm1d(3, 0.01, 0.3), (4, 3, 6)
+    yield dl.Upsample(3), nn.Upsample(scale_factor=3), (2, 3, 4)
+    yield dl.FFTConv(3, 2, (5,), dilation=2), nn.Conv1d(3, 2, 5, dilation=2), (2, 3, 20)
+    yield dl.Embedding(4, 3), nn.Embedding(4, 3), (3, 5)
+
+
+def test_layers(device):
+    torch = pytest.importorskip("torch")
+    for layer, twin, shape in twins(torch.nn):
+        for parameter in twin.double().parameters():
+            torch.nn.init.normal_(parameter)
+        layer.astype(np.float64).load_state_dict(twin.state_dict())
+        whole = isinstance(layer, dl.Embedding)
+        x = np.random.default_rng(0).integers(4, size=shape) if whole else 2 * normal(*shape, dtype=float)
+        expected = twin(given := torch.from_numpy(x).requires_grad_(not whole))
+        expected.backward(torch.from_numpy(dy := normal(*expected.shape, seed=1, dtype=float)))
+        y, cache = layer.to(device).forward(dl.to_device(x, device))
+        dx = layer.backward(dl.to_device(dy, device), cache)
+        pairs = [(y, expected), *zip((p.grad for p in layer.parameters()), (p.grad for p in twin.parameters()))]
+        pairs += [(value, twin.state_dict()[name]) for name, value in layer.state_dict().items()]
+        for ours, theirs in pairs + [(dx, given.grad)] * (not whole):
+            close(ours, theirs.detach().numpy(), 1e-10)
+
+
+def test_losses(device):
+    torch = pytest.importorskip("torch")
+    F, random, tensor = torch.nn.functional, np.random.default_rng(0), torch.from_numpy
+    logits, weights, labels = 5 * normal(4, 3, 6, dtype=float), np.array([1, 0.2, 3]), random.integers(3, size=(4, 6))
+    soft, gaps, smooth = (
+        dl.softmax(normal(4, 3, 6, seed=1, dtype=float), 1),
+        labels - (labels == 2) * 3,
+        {"label_smoothing": 0.2},
+    )
+    for ours, options, theirs, their_options, target in [
+        (dl.softmax_loss, {}, F.cross_entropy, {}, labels),
+        (dl.softmax_loss, {"weights": weights, **smooth}, F.cross_entropy, {"weight": tensor(weights), **smooth}, soft),
+        (
+            dl.softmax_loss,
+            {"weights": weights, "ignore": -1, **smooth},
+            F.cross_entropy,
+            {"weight": tensor(weights), "ignore_index": -1, **smooth},
+            gaps,
+        ),
+        (
+            dl.sigmoid_loss,
+            {"positive_weight": weights},
+            F.binary_cross_entropy_with_logits,
+            {"pos_weight": tensor(weights[:, None])},
+            soft,
+        ),
+        (dl.l1_loss, {}, F.l1_loss, {}, soft),
+    ]:
+        expected = theirs(given := tensor(logits).requires_grad_(), tensor(target), **their_options)
+        expected.backward()
+        loss, gradient = ours(dl.to_device(logits, device), target, **options)
+        close(loss, expected.item(), 1e-10)
+        close(gradient, given.grad.numpy(), 1e-10)
+
+
+@pytest.mark.parametrize("name", ["SGD", "AdamW"])
+def test_groups_and_clipping(name):
+    torch = pytest.importorskip("torch")
+    values = [normal(3, 4, seed=i, dtype=float) for i in range(2)]
+    ours, theirs = [dl.Parameter(a) for a in values], [torch.tensor(a, requires_grad=True) for a in values]
+
+    def groups(pair):
+        return [{"params": pair[:1], "lr": 0.3, "weight_decay": 0}, {"params": pair[1:]}]
+
+    optimizer = getattr(dl, name)(groups(ours), lr=0.1, weight_decay=0.2, clip=2)
+    twin = getattr(torch.optim, name)(groups(theirs), lr=0.1, weight_decay=0.2)
+    for scale in 5, 0.1, 1:
+        for i in range(2):
+            ours[i].grad += scale * values[1 - i]
+            theirs[i].grad = torch.tensor(scale * values[1 - i])
+        torch.nn.utils.clip_grad_norm_(theirs, 2)
+        optimizer.step(), twin.step()
+    for parameter, expected in zip(ours, theirs):
+        close(parameter.value, expected.detach().numpy(), 1e-10)

@@ -10,9 +10,9 @@ from ..layers.base import Layer, checked_forward
 from ..layers.tracing import duplicate, trace
 from ..randomness import rng
 from ..validation import as_numbers
-from .contract import check_contract
+from .contract import check_contract, stray_weights
 from .differences import compare
-from .trial import GradientError, LossLayer, Trial
+from .trial import GradientError, LossLayer, Trial, input_names, is_several, parts, widened
 
 __all__ = ["GradientError", "Report", "gradcheck"]
 
@@ -23,46 +23,55 @@ class Report:
 
     subject: str
     errors: dict[str, float]
+    notes: tuple[str, ...] = ()  # on what was not checked
 
     def __repr__(self) -> str:
-        width = max(map(len, self.errors))
+        width = max(map(len, self.errors), default=0)
         lines = [f"  {name:<{width}}  relative error {error:.0e}" for name, error in self.errors.items()]
-        return "\n".join([f"gradcheck passed for {self.subject}", *lines])
+        return "\n".join([f"gradcheck passed for {self.subject}", *lines, *(f"  {note}" for note in self.notes)])
 
 
 def gradcheck(subject: Layer | Callable[..., Any], x: Array, target: Array = None) -> Report:
     """Check a layer at input ``x``, or a loss function at output ``x`` and ``target``. Raises ``GradientError``.
 
-    It works on a float64 copy, so the layer and the random generator are left as they were.
+    It works on a float64 copy, so the layer and the random generator are left as they were. ``x`` and the layer's
+    output may be tuples of arrays.
     """
-    x = as_numbers(x).astype("float64")
-    if x.size == 0 or x.ndim == 0:
-        raise ValueError(f"gradcheck needs a batch with something in it, got shape {x.shape}")
+    x = tuple(map(as_numbers, x)) if is_several(x) else as_numbers(x)
+    if (first := parts(x)[0]).size == 0 or first.ndim == 0:
+        raise ValueError(f"gradcheck needs a batch with something in it, got shape {first.shape}")
     if isinstance(subject, Layer) and target is None:
         layer, name = duplicate(subject).astype("float64"), type(subject).__name__
     elif callable(subject) and not isinstance(subject, Layer | type) and target is not None:
-        layer = LossLayer(subject, move(as_numbers(target, "target"), device_of(x)))
+        layer = LossLayer(subject, move(as_numbers(target, "target"), device_of(first)))
         name = getattr(subject, "__name__", "loss")
     else:
         raise TypeError(f"call gradcheck(layer, x) or gradcheck(loss_function, y, target), got {subject!r}")
 
     state = rng().bit_generator.state
     try:  # in a copy of the context, so that a Ctrl-C cannot leave NumPy's warnings switched off
-        return Report(name, contextvars.copy_context().run(_check_inside_out, name, layer, x))
+        return contextvars.copy_context().run(_check_inside_out, name, layer, x)
     finally:
         rng().bit_generator.state = state
 
 
-def _check_inside_out(name: str, layer: Layer, x: Array) -> dict[str, float]:
+def _check_inside_out(name: str, layer: Layer, x: Any) -> Report:
     """Children go first, each with the input that it really gets, so that a fault is blamed on the innermost layer."""
-    watched = duplicate(layer)
+    watched, x = duplicate(layer), widened(layer, x)
     for visit in trace([("", watched), *watched.sublayers()], lambda: checked_forward(watched, x)):
-        if visit.name and getattr(visit.x, "dtype", None) == "float64":
-            _check(f"layer {visit.name}, {type(visit.layer).__name__}", visit.layer, visit.x, visit.training)
-    return _check(name, layer, x, training=True)
+        types = [getattr(part, "dtype", None) for part in parts(visit.x)]
+        if visit.name and all(each is not None and (each == "float64" or each.kind in "biu") for each in types):
+            where = f"layer {visit.name}, {type(visit.layer).__name__}"
+            _check(where, visit.layer, widened(visit.layer, visit.x), visit.training)
+    whole = [name for name, part in zip(input_names(x), parts(x)) if part.dtype.kind != "f"]
+    notes = [f"{name} is whole numbers, and has no gradient" for name in whole]
+    notes += [
+        f"{name} is an array and not a Parameter, so it never trains and is not saved" for name in stray_weights(layer)
+    ]
+    return Report(name, _check(name, layer, x, training=True), tuple(notes))
 
 
-def _check(where: str, layer: Layer, x: Array, training: bool) -> dict[str, float]:
+def _check(where: str, layer: Layer, x: Any, training: bool) -> dict[str, float]:
     try:
         trial = Trial(duplicate(layer), x, training)
         gradients = check_contract(trial)

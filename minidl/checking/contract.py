@@ -1,7 +1,9 @@
 """Faults that finite differences alone would miss: they only show when a layer is used twice."""
 
+import collections
 import contextlib
 import copy
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +11,8 @@ import numpy as np
 
 from ..backend import Array, on_gpu, to_numpy
 from ..layers.base import Layer
-from .trial import INPUT, GradientError, LossLayer, Trial, typical
+from ..layers.tensors import Buffer
+from .trial import GradientError, LossLayer, Trial, typical
 
 
 def check_contract(trial: Trial) -> dict[str, Array]:
@@ -48,7 +51,7 @@ def _gradients(
     """One forward and one backward, with each ``grad`` at ``start`` and an eye on what must not change."""
     for name, parameter in trial.parameters.items():
         parameter.grad = trial.device_copy(np.full(parameter.value.shape, (start or {}).get(name, 0.0)))
-    x, dy = trial.device_copy(trial.point[INPUT]), trial.device_copy(trial.dy)
+    x, dy = trial.fresh_x(), trial.fresh_dy()
     inputs = {"x": x} | {f"{name}.value": parameter.value for name, parameter in trial.parameters.items()}
     with _unchanged("forward", inputs):
         y, cache = trial.forward(x)
@@ -61,30 +64,53 @@ def _gradients(
 
     gradients = {name: to_numpy(parameter.grad).copy() for name, parameter in trial.parameters.items()}
     if method == "backward":
-        if dx is None:
-            raise GradientError("backward returned None: it must return dx, the gradient of the input")
-        if not hasattr(dx, "shape"):
-            raise GradientError(f"backward returned a {type(dx).__name__}: it must return one array, dx")
-        gradients = {INPUT: to_numpy(dx).copy()} | gradients
+        gradients = _input_gradients(trial, dx) | gradients
         if interrupted:
             with _unchanged("a second backward", {"the first call's dx": dx}):
-                trial.layer.backward(2 * dy, cache)
+                trial.layer.backward(trial.fresh_dy(times=2), cache)
     for name, gradient in gradients.items():
         if gradient.shape != trial.point[name].shape:
-            label = "dx" if name == INPUT else f"{name}.grad"
+            label = "dx" if name in trial.inputs else f"{name}.grad"
             raise GradientError(f"{label} has shape {gradient.shape}, but {name} has shape {trial.point[name].shape}")
     return gradients
 
 
+def _input_gradients(trial: Trial, dx: Any) -> dict[str, Array]:
+    wanted = [name for name in trial.inputs if name not in trial.whole]
+    if dx is None and wanted:
+        raise GradientError("backward returned None: it must return dx, the gradient of the input")
+    given = dict(zip(trial.inputs, dx if isinstance(trial.x, tuple) and isinstance(dx, tuple | list) else [dx]))
+    if not all(hasattr(given.get(name), "shape") for name in wanted):
+        form = "a tuple, with a gradient for each input" if isinstance(trial.x, tuple) else "one array, dx"
+        raise GradientError(f"backward returned a {type(dx).__name__}: it must return {form}")
+    return {name: to_numpy(given[name]).copy() for name in wanted}
+
+
+def stray_weights(net: Layer) -> list[str]:
+    """The names of float arrays that layers hold bare."""
+    held = (
+        (f"{prefix}.{name}".lstrip("."), item)
+        for prefix, layer in [("", net), *net.sublayers()]
+        for name, item in vars(layer).items()
+    )
+    return [
+        name
+        for name, item in held
+        if not isinstance(net, LossLayer) and any(a.dtype.kind == "f" for a in _snapshot(item))
+    ]
+
+
 def _interrupt(trial: Trial) -> None:
     """Run other inputs through the layer, and see whether they leave a mark on it."""
-    x = trial.point[INPUT]
-    other = np.roll(x, 1) * 0.99
+
+    def other(x: Array) -> Array:
+        return np.roll(x, 1) * 0.99 if x.dtype.kind == "f" else np.roll(x, 1)
+
     before = _attributes(trial.layer)
     with np.errstate(all="ignore"):
-        trial.forward(trial.device_copy(other), draws=1)
+        trial.forward(trial.fresh_x(other), draws=1)
         with contextlib.suppress(ValueError, IndexError):  # a layer may insist on one batch size
-            trial.forward(trial.device_copy(np.concatenate([other, x[:1]])), draws=1)
+            trial.forward(trial.fresh_x(lambda x: np.concatenate([other(x), x[:1]]) if x.ndim else x), draws=1)
     for name, value in _attributes(trial.layer).items():
         if not _same(value, before.get(name)):
             raise GradientError(
@@ -106,12 +132,19 @@ def _unchanged(who: str, items: dict[str, Any]) -> Iterator[None]:
             raise GradientError(f"{who} writes into {name}, which others still need: make a new array instead")
 
 
-def _snapshot(item: Any) -> list[Array]:
-    """Host copies of the arrays in an item, however they are nested."""
+def _snapshot(item: Any, above: tuple[int, ...] = ()) -> list[Array]:
+    """Host copies of the arrays in an item, however they are nested in containers and objects."""
     if isinstance(item, np.ndarray) or on_gpu(item):
         return [copy.deepcopy(to_numpy(item))]
-    members = item.values() if isinstance(item, dict) else item if isinstance(item, list | tuple) else ()
-    return [array for member in members for array in _snapshot(member)]
+    if id(item) in above or len(above) > 8 or isinstance(item, Layer | Buffer | type | types.ModuleType):
+        return []
+    if isinstance(item, dict | list | tuple | collections.deque):
+        members = item.values() if isinstance(item, dict) else item
+    else:
+        members = [
+            getattr(item, name, None) for name in (*getattr(item, "__dict__", ()), *getattr(item, "__slots__", ()))
+        ]
+    return [array for member in members for array in _snapshot(member, (*above, id(item)))]
 
 
 def _same(a: Any, b: Any) -> bool:

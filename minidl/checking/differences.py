@@ -61,6 +61,8 @@ def _explain(trial: Trial, name: str, gradient: Array, step: float, noise: float
     )
     if not gradient.any():
         return f"{message} It is zero everywhere: is it ever computed?"
+    if name in trial.parameters and any(len(np.unique(trial.point[x])) < trial.point[x].size for x in trial.whole):
+        message += " If backward does grad[ids] += dy, a repeated id counts only once: use np.add.at(grad, ids, dy)."
     if np.abs(true).max() <= noise:
         return f"{message} The output does not seem to depend on {name}."
     factor = float(claimed @ true / (true @ true))

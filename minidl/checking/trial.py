@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from ..backend import Array, array_module, device_of, move, to_numpy
 from ..layers.base import Layer, checked_forward
 from ..layers.mode import eval_mode
 from ..layers.tensors import Parameter
+from ..layers.tracing import duplicate
 from ..randomness import seed
 
 INPUT = "the input"  # its name among those of the parameters
@@ -36,28 +39,71 @@ class LossLayer(Layer):
         return dy * gradient
 
 
-class Trial:
-    """Owns ``layer``. ``point`` holds host arrays of the input and of each parameter, by name."""
+def is_several(item: Any) -> bool:
+    return isinstance(item, tuple) and bool(item) and all(hasattr(part, "shape") and part.ndim for part in item[:1])
 
-    def __init__(self, layer: Layer, x: Array, training: bool):
-        self.layer, self.device = layer, device_of(x)
+
+def parts(item: Any) -> tuple[Array, ...]:
+    return item if isinstance(item, tuple) else (item,)
+
+
+def like(model: Any, arrays: Iterable[Array]) -> Any:
+    """The arrays as a tuple if ``model`` is one, or else the only one."""
+    return tuple(arrays) if isinstance(model, tuple) else next(iter(arrays))
+
+
+def input_names(x: Any) -> list[str]:
+    return [f"input {i}" for i in range(len(x))] if isinstance(x, tuple) else [INPUT]
+
+
+def widened(layer: Layer, x: Any) -> Any:
+    """``x`` in float64, but for whole numbers to which the layer gives no gradient: it must be looking those up."""
+    given = [part.astype("float64") if part.dtype.kind == "f" else part for part in parts(x)]
+    gradients: Any = [1] * len(given)
+    if any(part.dtype.kind != "f" for part in given) and not isinstance(layer, LossLayer):
+        with contextlib.suppress(TypeError, ValueError), np.errstate(all="ignore"):  # it may insist on floats
+            probe = duplicate(layer)
+            y, cache = checked_forward(probe, like(x, (part.copy() for part in given)))
+            noise = np.random.default_rng(0).standard_normal
+            dx = probe.backward(like(y, (move(noise(part.shape), device_of(part)) for part in parts(y))), cache)
+            sure = all(part.dtype == "float64" for part in parts(y))  # a ReLU too can give only zeros
+            gradients = (
+                [None] * len(given)
+                if dx is None
+                else [g if g is None or not sure or to_numpy(g).any() else None for g in parts(dx)]
+            )
+    pairs: Any = itertools.zip_longest(given, gradients[: len(given)], fillvalue=1)
+    return like(x, (part if gradient is None else part.astype("float64") for part, gradient in pairs))
+
+
+class Trial:
+    """Owns ``layer``. ``point`` holds host arrays of each input and parameter, by name.
+
+    Several outputs are laid end to end in ``y`` and ``dy``.
+    """
+
+    def __init__(self, layer: Layer, x: Any, training: bool):
+        self.layer, self.device, self.x, self.inputs = layer, device_of(parts(x)[0]), x, input_names(x)
         self.mode = contextlib.nullcontext if training else eval_mode  # a caller's own eval_mode still holds
         self.random = np.random.default_rng(20240229)  # not a seed that users draw their x with
         tensors = layer.tensors()
         names = {tensor: name for name, tensor in reversed(tensors.items())}
         self.parameters = {names[parameter]: parameter for parameter in layer.parameters()}
         self.buffers = {tensor: tensor.value for tensor in tensors.values() if not isinstance(tensor, Parameter)}
-        given = {INPUT: to_numpy(x)} | {name: to_numpy(p.value) for name, p in self.parameters.items()}
+        given = dict(zip(self.inputs, map(to_numpy, parts(x))))
+        self.whole = [name for name, value in given.items() if value.dtype.kind != "f"]
+        given |= {name: to_numpy(p.value) for name, p in self.parameters.items()}
         for size in (1e-2, 1e-6, 0):  # less jitter if it leaves the layer's domain, as for log(1 - x)
-            self.point = {name: self._jitter(value, size) for name, value in given.items()}
+            self.point = {name: a if name in self.whole else self._jitter(a, size) for name, a in given.items()}
             with np.errstate(all="ignore"):
                 self.y = self.output()
             if np.isfinite(self.y).all():
                 break
         else:
             raise GradientError("forward gives NaN or infinity, so there is no gradient to check")
-        if self.y.dtype != np.float64:
-            raise GradientError(f"forward turned float64 into {self.y.dtype}: compute in the input's type")
+        for part in parts(self.outputs) if len(self.whole) < len(self.point) else ():
+            if part.dtype != np.float64:
+                raise GradientError(f"forward turned float64 into {part.dtype}: compute in the input's type")
         self.dy = np.asarray(self.random.standard_normal(self.y.shape)) if self.y.ndim else np.array(1.0)
 
     def _jitter(self, value: Array, size: float) -> Array:
@@ -67,6 +113,14 @@ class Trial:
 
     def device_copy(self, array: Array) -> Array:
         return move(np.array(array), self.device)
+
+    def fresh_x(self, change: Callable[[Array], Array] = np.asarray) -> Any:
+        return like(self.x, (self.device_copy(change(self.point[name])) for name in self.inputs))
+
+    def fresh_dy(self, times: int = 1) -> Any:
+        shapes = [part.shape for part in parts(self.outputs)]
+        pieces = np.split(times * self.dy.ravel(), np.cumsum([math.prod(shape) for shape in shapes])[:-1])
+        return like(self.outputs, (self.device_copy(piece.reshape(shape)) for piece, shape in zip(pieces, shapes)))
 
     def forward(self, x: Array, draws: int = 0) -> tuple[Array, Any]:
         """``layer.forward``, always from the same buffers and with the same random draws."""
@@ -81,7 +135,10 @@ class Trial:
         values = {key: self.device_copy(value + step if key == name else value) for key, value in self.point.items()}
         for key, parameter in self.parameters.items():
             parameter.value = values[key]
-        return to_numpy(self.forward(values[INPUT])[0]).copy()
+        self.outputs = self.forward(like(self.x, (values[name] for name in self.inputs)))[0]
+        if isinstance(self.outputs, tuple):
+            return np.concatenate([to_numpy(part).ravel() for part in self.outputs])
+        return to_numpy(self.outputs).copy()
 
 
 def typical(value: Array) -> float:

@@ -2,11 +2,13 @@
 
 import contextvars
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..backend import Array, array_module
 from ..randomness import uniform
-from ..validation import as_floats, require_float, require_images
+from ..validation import as_floats, as_numbers, require_float, require_images
+
+FLIPS = {False: (0, 0), True: (0, 1), "horizontal": (0, 1), "vertical": (1, 0), "both": (1, 1)}  # rows, columns
 
 
 class Motion(NamedTuple):
@@ -17,6 +19,7 @@ class Motion(NamedTuple):
     down: Array
     across: Array
     zoom: Array
+    mirror: tuple[Array, Array] = (1, 1)  # -1 to flip the rows, and the columns
 
     def apply(self, x: Array, nearest: bool = False) -> Array:
         xp, (height, width) = array_module(x), x.shape[2:]
@@ -25,6 +28,10 @@ class Motion(NamedTuple):
         row = xp.arange(height, dtype=cos.dtype)[:, None, None] - (height - 1) / 2 - self.down * scale
         col = xp.arange(width, dtype=cos.dtype)[:, None] - (width - 1) / 2 - self.across * scale
         row, col = cos * row + (sin * col + (height - 1) / 2), cos * col - (sin * row - (width - 1) / 2)
+        row, col = (
+            at if isinstance(way, int) else xp.where(way < 0, size - 1 - at, at)
+            for at, way, size in zip((row, col), self.mirror, (height, width))
+        )
         return _bilinear(x, xp.rint(row), xp.rint(col), blend=False) if nearest else _bilinear(x, row, col)
 
 
@@ -34,28 +41,49 @@ motions = contextvars.ContextVar[list[Motion]]("motions")  # where fit collects 
 class RandomAffine:
     """Turn, move and zoom each image of a batch by its own random amounts, with zeros beyond its edges.
 
-    Each is uniform: within ``±degrees``, within ``±shift`` pixels along each axis, and within ``1 ± scale``.
+    Each is uniform: within ``±degrees``, within ``±shift`` pixels along each axis, and within ``1 ± scale``. With
+    ``flip``, half of the images are mirrored.
     """
 
-    def __init__(self, *, degrees: float = 0, shift: float = 0, scale: float = 0, move_targets: bool = True):
+    def __init__(
+        self,
+        *,
+        degrees: float = 0,
+        shift: float = 0,
+        scale: float = 0,
+        flip: bool | str = False,
+        move_targets: bool = True,
+    ):
         self.degrees, self.shift, self.scale = (
             require_float("degrees", degrees),
             require_float("shift", shift),
             require_float("scale", scale),
         )
-        self.move_targets = move_targets
+        self.flip, self.move_targets = flip, move_targets
+        if flip not in FLIPS:
+            raise ValueError(f'flip must be True for left and right, "vertical", "both" or False, got {flip!r}')
         if self.scale >= 1:
             raise ValueError(f"scale must be below 1, as in 0.1 for sizes from 90% to 110%, got {scale}")
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Array, y: Array = None) -> Any:
+        """The moved images. Given targets ``y``, ``(N, H, W)`` or ``(N, C, H, W)``, both; whole numbers never blend."""
         x = as_floats(x)
         require_images(x)
         turn, down, across, zoom = (2 * uniform((4, len(x)), like=x) - 1).astype(x.dtype)  # each (N,)
         angle = turn * math.radians(self.degrees)
         motion = Motion(x.shape[2:], angle, down * self.shift, across * self.shift, 1 + zoom * self.scale)
-        if self.move_targets:
-            motions.get([]).append(motion)
-        return motion.apply(x)
+        if self.flip:
+            coins = uniform((2, len(x)), like=x) - 0.5
+            rows, cols = (coin if wanted else 1 for coin, wanted in zip(coins, FLIPS[self.flip]))
+            motion = motion._replace(mirror=(rows, cols))
+        if y is None:
+            motions.get([]).extend([motion] * self.move_targets)
+            return motion.apply(x)
+        y = as_numbers(y, "y")
+        if y.ndim not in (3, 4) or len(y) != len(x) or y.shape[-2:] != x.shape[2:]:
+            raise ValueError(f"expected {len(x)} targets of the images' size {x.shape[2:]}, got shape {y.shape}")
+        pictures = y.reshape(len(y), -1, *y.shape[-2:])
+        return motion.apply(x), motion.apply(pictures, nearest=y.dtype.kind != "f").reshape(y.shape)
 
 
 def _bilinear(x: Array, row: Array, col: Array, blend: bool = True) -> Array:

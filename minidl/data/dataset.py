@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, device_of, move, resolve_device, to_numpy
+from ..backend import Array, device_of, move, on_gpu, resolve_device, to_numpy
 from ..randomness import rng
 from ..validation import as_floats, as_numbers, refuse_raw_pixels, require_float, require_int
 
@@ -19,13 +19,16 @@ class Dataset:
         refuse_raw_pixels(x)
         if x.ndim == 0:
             raise ValueError("x must hold samples along its first axis, got a single number")
+        if isinstance(classes, str):
+            raise TypeError(f"classes must be a list of names, got the text {classes!r}")
         if y is not None:
+            y, classes = _numbered(y, classes)
             y = move(as_numbers(y, "y"), device_of(x))
             if y.shape[:1] != x.shape[:1]:
                 raise ValueError(f"x has {len(x)} samples but y has shape {y.shape}")
             if y.ndim > 2:
                 refuse_raw_pixels(y)
-        self.x, self.y = as_floats(x), y
+        self.x, self.y = x if x.dtype.kind in "iu" else as_floats(x), y
         self.classes = None if classes is None else [str(name) for name in classes]
 
     def __len__(self) -> int:
@@ -84,13 +87,46 @@ class Dataset:
         order = move(rng().permutation(len(self)), device_of(self.x))
         return (self.take(order[cut]) for cut in cuts)
 
-    def split(self, validation: float = 0.1, seed: int = 0) -> tuple["Dataset", "Dataset"]:
-        """``(train, validation)``, shuffled. The split depends on ``seed`` alone."""
+    def split(self, validation: float = 0.1, seed: int = 0, *, stratify: bool = False) -> tuple["Dataset", "Dataset"]:
+        """``(train, validation)``, shuffled. The split depends on ``seed`` alone, and not on ``dl.rng()``.
+
+        ``stratify`` holds out that share of each class.
+        """
         held_out = max(round(require_float("validation", validation, high=1) * len(self)), 1)
         if validation == 0 or held_out >= len(self):
             raise ValueError(f"validation={validation} of {len(self)} samples leaves one part empty")
         order = np.random.default_rng(seed).permutation(len(self))
-        return self[order[held_out:]], self[order[:held_out]]
+        held = _of_each_class(self.y, order, validation) if stratify else np.arange(len(self)) < held_out
+        return self[order[~held]], self[order[held]]
+
+
+def _numbered(y: Any, classes: Sequence[str] | None) -> tuple[Array, Sequence[str] | None]:
+    """Text labels as numbers: their places in ``classes``, or else in alphabetical order."""
+    if on_gpu(y) or np.asarray(y).dtype.kind not in "UOT":
+        return y, classes
+    given = np.asarray(y, object)
+    for i, label in enumerate(given.flat):
+        if not isinstance(label, str):
+            raise TypeError(f"labels must be all numbers or all text, got {label!r} at index {i}")
+    names, numbers = np.unique(given, return_inverse=True)
+    classes = list(names) if classes is None else [str(name) for name in classes]
+    found = np.array(places(list(names), classes), int)
+    if (found < 0).any():
+        raise ValueError(f"the label {names[found.argmin()]!r} is not one of the classes, {classes}")
+    return found[numbers].reshape(given.shape), classes
+
+
+def _of_each_class(y: Array, order: Array, share: float) -> Array:
+    """Which places in ``order`` to hold out. A class of two or more samples is in both parts; a lone sample trains."""
+    labels = None if y is None else to_numpy(y)[order]
+    if labels is None or labels.ndim > 2 or (labels != np.floor(labels * 1.0)).any():
+        raise ValueError("stratify needs a class for each sample")
+    classes, held = np.unique(labels, axis=0, return_inverse=True)[1].ravel(), np.zeros(len(order), bool)
+    for members in np.split(np.argsort(classes, kind="stable"), np.cumsum(np.bincount(classes))[:-1]):
+        held[members[: min(max(round(share * len(members)), 1), len(members) - 1)]] = True
+    if not held.any():
+        raise ValueError("stratify needs classes, but no two samples have the same label")
+    return held
 
 
 def places(names: Sequence[str], classes: Sequence[str]) -> list[int]:

@@ -12,16 +12,14 @@ from .switch import native, suits
 
 
 def channels_last(x: Array) -> Array:
-    if x.ndim != 4:
-        return np.ascontiguousarray(x)
-    moved = x.transpose(0, 2, 3, 1)
+    moved = x.transpose(0, *range(2, x.ndim), 1)
     if moved.flags.c_contiguous or not x.flags.c_contiguous:
         return np.ascontiguousarray(moved)
     return transposed(x.reshape(*x.shape[:2], -1)).reshape(moved.shape)
 
 
 def channels_second(x: Array) -> Array:
-    return x.transpose(0, 3, 1, 2) if x.ndim == 4 else x
+    return x.transpose(0, -1, *range(1, x.ndim - 1))
 
 
 def transposed(matrices: Array) -> Array:

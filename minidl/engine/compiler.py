@@ -58,9 +58,12 @@ class Compiled(Wrapper):
     def __call__(self, x: Array) -> Array:
         return super().__call__(x) if has_own_methods(self) else _infer(self.net, x)
 
-    def __getitem__(self, index: int | slice) -> Layer:
+    def __getitem__(self, index: int | str | slice) -> Layer:
         """The net's own layers, which are plain."""
         return self.net[index]  # type: ignore[index]
+
+    def __setitem__(self, index: int | str, layer: Layer) -> None:
+        self.net[index] = layer  # type: ignore[index]
 
     def summary(self, input_shape: Sequence[int], *, batch_size: int = 64) -> str:
         """The net's table, whose last column says what runs in the engine and what runs plain."""

@@ -1,4 +1,4 @@
-"""The stand-in for the three convolution layers."""
+"""The stand-ins for the convolution layers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from ..layers.tensors import Shape, checked_dy
 from . import choice, memory, wild
 from .arrays import add_gradients, channels_last, channels_second, values
 from .geometry import ConvShape, Plan, grid_of
-from .stand_ins import MOST_POOL_TAPS, Done, Purpose, is_next
+from .stand_ins import MOST_POOL_TAPS, Done, Purpose, is_next, matching_dy
 from .switch import native
 
 
@@ -29,8 +29,10 @@ def plan_for(layer: Any, x_shape: Shape, method: str) -> Plan | None:
 def convolution(method: str, layer: Any, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:
     if not (plan := plan_for(layer, x.shape, method)):
         return None
-    filters = layer.out_channels
-    tensors = values((layer.weight, (filters, plan.shape.channels, *plan.shape.grid.kernel)), (layer.bias, (filters,)))
+    filters, axes = layer.out_channels, slice(2 - x.ndim, None)  # a signal has only the second
+    tensors = values(
+        (layer.weight, (filters, plan.shape.channels, *plan.shape.grid.kernel[axes])), (layer.bias, (filters,))
+    )
     if not tensors:
         return None
     (weight, bias), kernels = tensors, native().convolution
@@ -40,11 +42,12 @@ def convolution(method: str, layer: Any, x: Array, following: Sequence[Any], pur
         if safe is not None and direct and choice.cost(direct) > 2 * choice.PLAIN_FFT * choice.cost(plan):
             return None
         return convolution("direct", layer, _as_given(plan, x), following, purpose)
-    plan = _with_ending(plan, following)
+    plan = _with_ending(plan, following, plan.shape.grid.outputs[axes])
 
-    store, key = {} if purpose.prepared is None else purpose.prepared, (id(layer), plan.method, plan.lanes, plan.tile)
-    prepared = store[key] if key in store else memory.empty(kernels.prepared_shape(plan))
-    size = (plan.pool or plan.shape.grid).outputs
+    store, prepared_shape = {} if purpose.prepared is None else purpose.prepared, kernels.prepared_shape(plan)
+    key = id(layer), plan.method, plan.lanes, plan.tile, prepared_shape
+    prepared = store[key] if key in store else memory.empty(prepared_shape)
+    size = (plan.pool or plan.shape.grid).outputs[axes]
     y = memory.empty((len(x), filters, *size) if plan.lanes == "pixels" else (len(x), *size, filters))
     winners = memory.empty(y.shape) if plan.pool and purpose.training else None
     kernels.forward(plan, y, winners, x, None if key in store else weight, prepared, bias)
@@ -65,6 +68,30 @@ def convolution(method: str, layer: Any, x: Array, following: Sequence[Any], pur
     return Done(_as_given(plan, y), backward, 1 + bool(plan.pool) + plan.relu)
 
 
+def transposed_convolution(layer: Any, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:
+    """The direct method's passes for the layer's mirror, each in the other's place."""
+    shape = layer.output_shape(x.shape)
+    tensors = values((layer.weight, layer.weight.value.shape), (layer.bias, (layer.out_channels,)))
+    if not tensors or not (plan := plan_for(layer.mirror(), shape, "direct")):
+        return None
+    (weight, bias), kernels, plan = tensors, native().convolution, Plan(plan.shape, "direct", "filters")
+    x, y = channels_last(x), memory.empty((len(x), *shape[2:], shape[1]))
+    kernels.backward(plan, y, None, None, x, None, None, None, weight, None)
+    if bias is not None:
+        y += bias
+
+    def backward(dy: Array, need_dx: bool) -> Array:
+        dy, dx = matching_dy(dy, y), memory.empty(x.shape)
+        inputs = None, x, None, None, dy, weight, None
+        add_gradients(lambda dweight: kernels.backward(plan, None, dweight, *inputs), (layer.weight, weight))
+        if bias is not None:
+            layer.bias.grad += dy.sum(axis=0).reshape(-1, len(bias)).sum(axis=0, dtype=np.float64)
+        kernels.forward(plan, dx, None, dy, weight, memory.empty(kernels.prepared_shape(plan)), None)
+        return channels_second(dx)
+
+    return Done(channels_second(y), backward)
+
+
 def _laid_out(plan: Plan, x: Array) -> Array:
     return np.ascontiguousarray(x) if plan.lanes == "pixels" else channels_last(x)
 
@@ -73,9 +100,9 @@ def _as_given(plan: Plan, x: Array) -> Array:
     return x if plan.lanes == "pixels" else channels_second(x)
 
 
-def _with_ending(plan: Plan, following: Sequence[Any]) -> Plan:
+def _with_ending(plan: Plan, following: Sequence[Any], outputs: Shape) -> Plan:
     """Take on a MaxPool and a ReLU, in either order."""
-    relu, outputs = is_next(following, ReLU), plan.shape.grid.outputs
+    relu = is_next(following, ReLU)
     pool = grid_of(following[relu], (1, 1, *outputs)) if is_next(following, MaxPool, relu) else None
     if pool and plan.lanes != "pixels" and pool.is_tiled and pool.taps <= MOST_POOL_TAPS:
         return plan._replace(pool=pool, relu=relu or is_next(following, ReLU, 1))

@@ -31,7 +31,7 @@ class Grid(NamedTuple):
         return self.rows, self.cols
 
     @property
-    def kernel(self) -> tuple[int, int]:
+    def kernel(self) -> tuple[int, ...]:
         return self.rows.kernel, self.cols.kernel
 
     @property
@@ -67,15 +67,19 @@ _grids: dict[Any, Grid | None] = {}
 
 
 def grid_of(layer: Any, x_shape: tuple[int, ...]) -> Grid | None:
-    """That of a convolution or a pool on images. It is kept, since checking the options takes a while."""
+    """That of a convolution or a pool on images, or on signals as images of one row. It is kept, to save time."""
     options = layer.kernel_size, layer.stride, layer.padding, getattr(layer, "dilation", None)
     key = repr(options), x_shape[2:]  # as text, since an option may be a list
     if (grid := _grids.get(key)) is None:
         try:
             window = layer.window
-            grid = Grid(*window.axes, x_shape[2:], tuple(window.output_size(x_shape)))  # type: ignore[call-arg]
+            outputs = window.output_size(x_shape)
         except (ValueError, TypeError):
             return None
+        if len(outputs) > 2:
+            return None
+        rows, cols = [Axis(1, 1, 1, 0, 0), *window.axes][-2:]
+        grid = Grid(rows, cols, (1, *x_shape[2:])[-2:], (1, *outputs)[-2:])
         if len(_grids) > 1000:
             _grids.clear()
         _grids[key] = grid

@@ -5,12 +5,14 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..backend import Array
-from ..layers import activations, affine, convolution, fourier, normalisation, pooling, shapes
+from ..layers import activations, affine, convolution, fourier, normalisation, pooling, shapes, transposed
 from ..layers.base import Layer, checked_forward
-from ..layers.containers import Frozen, Residual, Sequential, blame
+from ..layers.containers import Concat, Frozen, Residual, Sequential, blame, total
 from ..layers.mode import eval_mode
-from ..layers.tensors import Shape
+from ..layers.tensors import Shape, checked_dy
 from ..validation import as_floats
 from . import convolving, stand_ins
 from .auto import AutoConv
@@ -27,9 +29,11 @@ STAND_INS: dict[type, Callable[..., Done | None]] = {
     pooling.GlobalAvgPool: stand_ins.global_pool,
     pooling.MaxPool: stand_ins.pool,
     shapes.Flatten: stand_ins.flatten,
+    transposed.ConvTranspose: convolving.transposed_convolution,
 }
+WEIGHTED = {*METHODS, affine.Affine}
 _passes = operator.attrgetter("forward", "backward", "backward_params", "__call__")
-_AS_WRITTEN = {kind: _passes(kind) for kind in (*STAND_INS, Frozen, Residual, Sequential)}
+_AS_WRITTEN = {kind: _passes(kind) for kind in (*STAND_INS, Concat, Frozen, Residual, Sequential)}
 
 
 class Wrapper(Layer):
@@ -68,7 +72,7 @@ def stood_in_for(layer: Any) -> list[Layer]:
     layer = uncompiled(layer)
     if not is_as_written(layer):
         return []
-    members = layer.layers if isinstance(layer, Sequential) else vars(layer).values()
+    members = getattr(layer, "layers", None) or getattr(layer, "branches", None) or vars(layer).values()
     inner = [each for member in members if isinstance(member, Layer) for each in stood_in_for(member)]
     return [layer] if type(layer) in STAND_INS else inner
 
@@ -93,11 +97,15 @@ class Pass:
             return self._row(layer, x)
         if kind is Residual:
             return self._residual(layer, x, following)
+        if kind is Concat:
+            return self._concat(layer, x)
         if kind is Frozen:
             with eval_mode():
                 inner = self.run(layer.layer, x)
             frozen, cache = Frozen(Wrapper(layer.layer)), as_cache(inner, layer.layer)[1]
             return Done(inner.y, lambda dy, need_dx: frozen.backward(dy, cache))
+        if kind in WEIGHTED and type(x) is np.ndarray and x.dtype.kind == "i" and suits(layer.weight.value):
+            x = x.astype(np.float32)  # as the layer itself would
         if kind and self.takes(x) and (done := STAND_INS[kind](layer, x, following, self.purpose)):
             return done
         y, cache = checked_forward(layer, x)
@@ -105,27 +113,42 @@ class Pass:
 
     def _row(self, net: Sequential, x: Array) -> Done:
         net.check_input(x)
-        layers = list(map(uncompiled, net.layers))
+        layers, labels = list(map(uncompiled, net.layers)), net.labels()
         ours = [layer if is_as_written(layer) else None for layer in layers]
         position, steps = 0, []
         while position < len(layers):
             layer, following = layers[position], ours[position + 1 : position + 3]
-            x, back, count = _blaming(position, layer, self._run, layer, ours[position] is not None, x, following)
+            x, back, count = _blaming(
+                labels[position], layer, self._run, layer, ours[position] is not None, x, following
+            )
             if self.purpose.training:
                 steps.append((position, back))
             position, back = position + count, None
 
         def backward(dy: Array, need_dx: bool) -> Array:
             learning = (
-                i for i, layer in enumerate(layers) if (ours[i] and type(layer) in METHODS) or layer.parameters()
+                i for i, layer in enumerate(layers) if (ours[i] and type(layer) in WEIGHTED) or layer.parameters()
             )
             first = -1 if need_dx else next(learning, len(layers))
             for position, back in reversed(steps):
                 if position >= first:
-                    dy = _blaming(position, layers[position], back, dy, position != first)
+                    dy = _blaming(labels[position], layers[position], back, dy, position != first)
+                    if dy is None and position != first:
+                        return net.no_gradient_before(net.layers[position])
             return dy
 
         return Done(x, backward)
+
+    def _concat(self, layer: Concat, x: Array) -> Done:
+        dones = [_blaming(i, branch, self.run, branch, x) for i, branch in enumerate(layer.branches)]
+        y, edges = layer.join([done.y for done in dones])
+        backs = [done.backward for done in dones]
+
+        def backward(dy: Array, need_dx: bool) -> Array:
+            parts = layer.split(checked_dy(dy, y.shape, y), edges)
+            return total([_blaming(i, layer.branches[i], back, parts[i], True) for i, back in enumerate(backs)])
+
+        return Done(y, backward)
 
     def _residual(self, layer: Residual, x: Array, following: Sequence[Layer | None]) -> Done:
         body = _blaming("body", layer.body, self.run, layer.body, x)
@@ -137,20 +160,20 @@ class Pass:
             raise ValueError(f"the body gives shape {a.shape} but the shortcut gives {b.shape}")
         fast = self.takes(a) and suits(b)
         relu = fast and is_next(following, activations.ReLU)
-        total = stand_ins.add(a, b, relu) if fast else Done(a + b, lambda dy, need_dx: dy)
-        add_back, body_back, skip_back = total.backward, body.backward, skip.backward
+        added = stand_ins.add(a, b, relu) if fast else Done(a + b, lambda dy, need_dx: dy)
+        add_back, body_back, skip_back = added.backward, body.backward, skip.backward
 
         def backward(dy: Array, need_dx: bool) -> Array:
             dy = add_back(dy, True)
             dx = _blaming("body", layer.body, body_back, dy, True)
             if layer.shortcut is None:
-                other = as_floats(dy).astype(dx.dtype, copy=False)
+                other: Array = None if dx is None else as_floats(dy).astype(dx.dtype, copy=False)
             else:
                 other = _blaming("shortcut", layer.shortcut, skip_back, dy, True)
             both_suit = fast and suits(dx) and suits(other) and dx.shape == other.shape
-            return stand_ins.add(dx, other, relu=False).y if both_suit else dx + other
+            return stand_ins.add(dx, other, relu=False).y if both_suit else total([dx, other])
 
-        return Done(total.y, backward, 1 + relu)
+        return Done(added.y, backward, 1 + relu)
 
 
 def _blaming(position: int | str, layer: Layer, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -13,7 +13,7 @@ from ..backend import Array
 from ..layers.activations import ReLU
 from ..layers.affine import Affine
 from ..layers.mode import is_training
-from ..layers.normalisation import EPSILON, BatchNorm
+from ..layers.normalisation import BatchNorm
 from ..layers.pooling import MaxPool
 from ..layers.shapes import Flatten
 from ..layers.tensors import checked_dy
@@ -66,11 +66,12 @@ def takes(layer: Any, x: Array, from_engine: bool) -> bool:
     if not all(suits(tensor.value) for tensor in layer.tensors().values()):
         return False
     if isinstance(layer, Flatten):  # which has work to do only if the channels lie last
-        return from_engine and x.ndim == 4
+        return from_engine and x.ndim > 2
     if not hasattr(layer, "window"):
         return True
-    grid = grid_of(layer, x.shape)
-    return grid is not None and (hasattr(layer, "weight") or grid.taps <= MOST_POOL_TAPS)
+    if hasattr(layer, "weight"):
+        return x.ndim <= 4
+    return (grid := grid_of(layer, x.shape)) is not None and grid.taps <= MOST_POOL_TAPS
 
 
 def relu(layer: ReLU, x: Array, following: Sequence[Any], purpose: Purpose) -> Done:
@@ -79,22 +80,23 @@ def relu(layer: ReLU, x: Array, following: Sequence[Any], purpose: Purpose) -> D
 
 def add(a: Array, b: Array | None, relu: bool) -> Done:
     """Its backward pass gives the gradient that both terms share."""
-    a = channels_last(a)
+    lay_out, as_given = (np.ascontiguousarray, np.asarray) if a.flags.c_contiguous else (channels_last, channels_second)
+    a = lay_out(a)
     y = memory.empty(a.shape)
-    native().elementwise.add(relu, y, a, None if b is None else channels_last(b))
+    native().elementwise.add(relu, y, a, None if b is None else lay_out(b))
 
     def backward(dy: Array, need_dx: bool) -> Array:
-        dx = dy = matching_dy(dy, y)
+        dx = dy = lay_out(checked_dy(dy, as_given(y).shape, y))
         if relu:
             dx = memory.empty(y.shape)
             native().elementwise.relu_backward(None, dx, dy, y)
-        return channels_second(dx)
+        return as_given(dx)
 
-    return Done(channels_second(y), backward)
+    return Done(as_given(y), backward)
 
 
 def flatten(layer: Any, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:
-    if x.ndim != 4 or x.flags.c_contiguous or layer.shape != (-1,):
+    if x.ndim < 3 or x.flags.c_contiguous or layer.shape != (-1,):
         return None
     samples, channels, *size = x.shape
     y = transposed(channels_last(x).reshape(samples, -1, channels)).reshape(samples, -1)
@@ -108,19 +110,21 @@ def flatten(layer: Any, x: Array, following: Sequence[Any], purpose: Purpose) ->
 
 def affine(layer: Affine, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:
     tensors = values((layer.weight, (layer.out_features, layer.in_features)), (layer.bias, (layer.out_features,)))
-    if not tensors or x.shape[1:] != (layer.in_features,):
+    if not tensors or x.shape[-1] != layer.in_features:
         return None
-    (weight, bias), x, relu = tensors, channels_last(x), is_next(following, ReLU)
+    (weight, bias), relu = tensors, is_next(following, ReLU)
+    x_shape, y_shape, x = x.shape, (*x.shape[:-1], len(weight)), np.ascontiguousarray(x).reshape(-1, x.shape[-1])
     y = memory.empty((len(x), len(weight)))
     native().affine.forward(relu, y, x, weight, bias)
 
     def backward(dy: Array, need_dx: bool) -> Array:
-        dx, inputs = memory.empty(x.shape) if need_dx else None, (matching_dy(dy, y), y if relu else None, x, weight)
+        dy = np.ascontiguousarray(checked_dy(dy, y_shape, y)).reshape(y.shape)
+        dx, inputs = memory.empty(x.shape) if need_dx else None, (dy, y if relu else None, x, weight)
         pairs = (layer.weight, weight), (layer.bias, bias)
         add_gradients(lambda *grads: native().affine.backward(None, dx, *grads, *inputs), *pairs)
-        return dx
+        return None if dx is None else dx.reshape(x_shape)
 
-    return Done(y, backward, 1 + relu)
+    return Done(y.reshape(y_shape), backward, 1 + relu)
 
 
 def batch_norm(layer: BatchNorm, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:
@@ -135,7 +139,7 @@ def batch_norm(layer: BatchNorm, x: Array, following: Sequence[Any], purpose: Pu
         if training:
             mean, variance = np.array(kernels.statistics(rows), np.float32)
             layer.track(mean, variance, len(rows))
-        mean, inverse = mean.copy(), 1 / np.sqrt(variance + EPSILON)
+        mean, inverse = mean.copy(), 1 / np.sqrt(variance + layer.eps)
         gain = weight * inverse
     kernels.forward(relu, y.reshape(rows.shape), rows, mean, gain, bias)
 
@@ -160,7 +164,7 @@ def pool(layer: Any, x: Array, following: Sequence[Any], purpose: Purpose) -> Do
     if not grid or grid.taps > MOST_POOL_TAPS:
         return None
     x = channels_last(x)
-    x_shape, y = x.shape, memory.empty((len(x), *grid.outputs, x.shape[3]))
+    x_shape, y = x.shape, memory.empty((len(x), *grid.outputs[2 - x.ndim :], x.shape[-1]))
     winners = memory.empty(y.shape) if maximum and purpose.training else None
     native().pooling.forward((grid, maximum), y, winners, x)
 
@@ -173,10 +177,10 @@ def pool(layer: Any, x: Array, following: Sequence[Any], purpose: Purpose) -> Do
 
 
 def global_pool(layer: Any, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:
-    if x.ndim != 4:
+    if x.ndim not in (3, 4):
         return None
     x = channels_last(x)
-    x_shape, y = x.shape, memory.empty((len(x), x.shape[3]))
+    x_shape, y = x.shape, memory.empty((len(x), x.shape[-1]))
     native().pooling.global_forward(None, y, x)
 
     def backward(dy: Array, need_dx: bool) -> Array:

@@ -1,6 +1,7 @@
 """The rest of a step of ``fit``, in the engine: the loss, the check on the gradients, and the update."""
 
 import functools
+import itertools
 import math
 import operator
 import sys
@@ -22,10 +23,11 @@ LEAST_NUMBERS = 1 << 12
 AT_A_TIME = 1200  # arrays, since a program has only so many slots
 
 
-def cross_entropy(logits: Array, labels: Array, *, label_smoothing: float = 0) -> tuple[Array, Array]:
+def cross_entropy(logits: Array, labels: Array, *, label_smoothing: float = 0, **options: Any) -> tuple[Array, Array]:
     """``losses.cross_entropy``."""
-    if not (in_large_job() and suits(logits) and labels.shape == logits.shape[:-1] and native()):
-        return losses.cross_entropy(logits, labels, label_smoothing=label_smoothing)
+    usual = logits.ndim == 2 and labels.shape == logits.shape[:1] and not options
+    if not (usual and in_large_job() and suits(logits) and native()):
+        return losses.cross_entropy(logits, labels, label_smoothing=label_smoothing, **options)
     smoothing = require_float("label_smoothing", label_smoothing, high=1)
     each, gradient = np.empty(len(logits), np.float32), np.empty(logits.shape, np.float32)
     native().softmax.cross_entropy(smoothing, each, gradient, np.ascontiguousarray(logits), labels.astype(np.float32))
@@ -42,9 +44,12 @@ def step(optimizer: Optimizer, check: Callable[[float], None] | None = None) -> 
         check(sum(float(np.einsum("i,i", grad, grad)) for grad in (p.grad.ravel("K") for p in optimizer.params)))
     if not fast:
         return optimizer.step()
-    name, settings = _formula(optimizer, optimizer.next_rate())
-    for start in range(0, len(arrays), AT_A_TIME):
-        native().updates.update(name, np.array(settings, np.float32), *arrays[start : start + AT_A_TIME])
+    first = 0
+    for options, alike in itertools.groupby(optimizer.begin_step()):
+        (name, settings), end = _formula(optimizer, *options), first + each * len(list(alike))
+        for start in range(first, end, AT_A_TIME):
+            native().updates.update(name, np.array(settings, np.float32), *arrays[start : min(start + AT_A_TIME, end)])
+        first = end
 
 
 def _arrays(optimizer: Optimizer) -> list[Array]:
@@ -63,15 +68,8 @@ def _can_update(layouts: tuple[Any, ...], each: int) -> bool:
     return list(layouts) == usable and all(sizes) and sum(sizes) >= LEAST_NUMBERS
 
 
-def _formula(optimizer: Any, lr: float) -> tuple[str, list[float]]:
-    decay = getattr(optimizer, "weight_decay", 0)
+def _formula(optimizer: Any, lr: float, decay: float) -> tuple[str, list[float]]:
     if isinstance(optimizer, SGD):
         return "sgd with decay" if decay else "sgd", [lr, optimizer.momentum, decay]
     weights = [(1 - beta**optimizer.steps) / (1 - beta) for beta in optimizer.betas]
-    return "adam", [
-        lr,
-        1 - lr * decay if isinstance(optimizer, AdamW) else 1,
-        *optimizer.betas,
-        *weights,
-        optimizer.eps,
-    ]
+    return "adam", [lr, 1 - lr * decay, *optimizer.betas, *weights, optimizer.eps]

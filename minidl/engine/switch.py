@@ -18,7 +18,9 @@ import numpy as np
 from ..backend import Array
 from ..layers.base import Layer
 from ..layers.conv_base import ConvBase
+from ..layers.pooling import AvgPool, MaxPool
 from ..layers.tensors import Shape
+from ..layers.transposed import ConvTranspose
 from .interrupts import undisturbed
 
 Result = TypeVar("Result")
@@ -90,9 +92,11 @@ def effort(net: Any, x_shape: Shape) -> float:
     samples, pixels, total = math.prod(x_shape[:1]), math.prod(x_shape[2:]), 0.0
     for layer in _innermost(net):
         weights = layer.weight.value.size if hasattr(getattr(layer, "weight", None), "value") else 0
-        if type(layer).__module__.startswith("minidl") and hasattr(type(layer), "window"):
+        if isinstance(layer, ConvBase | MaxPool | AvgPool):
             pixels = math.ceil(pixels / _stride(layer))
-        if isinstance(layer, ConvBase):  # a copy for im2col, the product, and Python's time for each group
+        if isinstance(
+            layer, ConvBase | ConvTranspose
+        ):  # a copy for im2col, the product, and Python's time for each group
             total += samples * pixels * weights * (layer.groups / layer.out_channels + 1 / 16) + 5e4 * layer.groups
         else:
             total += (samples / 16 + 1) * weights + math.prod(x_shape)
@@ -101,7 +105,11 @@ def effort(net: Any, x_shape: Shape) -> float:
 
 def _stride(layer: Any) -> int:
     stride = layer.stride or layer.kernel_size
-    return math.prod(stride) if isinstance(stride, tuple | list) else stride**2
+    return (
+        math.prod(stride)
+        if isinstance(stride, tuple | list)
+        else stride ** (len(layer.kernel_size) if isinstance(layer.kernel_size, tuple | list) else 2)
+    )
 
 
 def _innermost(net: Layer) -> Iterable[Any]:

@@ -1,1 +1,17 @@
-"""Layers: ``base`` holds the contract, and each other file one family."""
+"""The plain layers. A layer that is listed here is exported by ``minidl``, and rebuilt by ``load``."""
+
+from .activations import GELU, Dropout, LeakyReLU, ReLU, Sigmoid, Tanh
+from .affine import Affine
+from .base import Layer
+from .containers import Concat, Frozen, Residual, Sequential
+from .convolution import Conv
+from .embedding import Embedding
+from .fourier import FFTConv
+from .normalisation import BatchNorm, LayerNorm
+from .padding import Pad
+from .pooling import AvgPool, GlobalAvgPool, MaxPool, Upsample
+from .shapes import Flatten, Reshape
+from .spectral import FromSpectrum, SpectralConv, SpectralPool, ToSpectrum
+from .transposed import ConvTranspose
+
+__all__ = [name for name in dir() if name[0].isupper()]

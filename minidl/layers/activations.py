@@ -2,7 +2,7 @@
 
 import math
 
-from ..backend import Array, array_module
+from ..backend import Array, array_module, special_module
 from ..randomness import uniform
 from ..validation import as_floats, require_float
 from .base import Layer
@@ -34,6 +34,20 @@ class LeakyReLU(Layer):
 
     def backward(self, dy: Array, gain: Array) -> Array:
         return checked_dy(dy, gain.shape, gain) * gain
+
+
+class GELU(Layer):
+    """``y = x Φ(x)``, where ``Φ`` is the standard normal distribution's area up to ``x``."""
+
+    def forward(self, x: Array) -> tuple[Array, tuple[Array, Array]]:
+        x = as_floats(x)
+        area = special_module(x).erfc(x / -math.sqrt(2)) / 2
+        return x * area, (x, area)
+
+    def backward(self, dy: Array, cache: tuple[Array, Array]) -> Array:
+        x, area = cache
+        density = array_module(x).exp(-0.5 * x.clip(-40, 40) ** 2) / math.sqrt(2 * math.pi)  # which is 0 beyond that
+        return checked_dy(dy, x.shape, x) * (area + x * density)
 
 
 class Sigmoid(Layer):

@@ -7,7 +7,7 @@ from .tensors import Parameter, checked_dy, checked_inputs, initial
 
 
 class Affine(Layer):
-    """``y = x @ weight.T + bias``."""
+    """``y = x @ weight.T + bias``, along the last axis."""
 
     def __init__(self, in_features: int, out_features: int, *, bias: bool = True):
         self.in_features = require_int("in_features", in_features)
@@ -17,16 +17,19 @@ class Affine(Layer):
 
     def forward(self, x: Array) -> tuple[Array, tuple[Array, Array]]:
         x, weight, bias = checked_inputs(x, self.weight, self.bias)
-        if x.ndim != 2 or x.shape[1] != self.in_features:
+        if x.ndim < 2 or x.shape[-1] != self.in_features:
             hint = "; put Flatten() before it" if x.ndim > 2 else ""
-            raise ValueError(f"expected input of shape (N, {self.in_features}), got {x.shape}{hint}")
+            raise ValueError(
+                f"expected input of shape (N, {self.in_features}), or with more axes between, got {x.shape}{hint}"
+            )
         y = x @ weight.T
         return y if bias is None else y + bias, (x, weight)
 
     def backward(self, dy: Array, cache: tuple[Array, Array]) -> Array:
         x, weight = cache
-        dy = checked_dy(dy, (len(x), self.out_features), x)
-        self.weight.grad += dy.T @ x
+        dy = checked_dy(dy, (*x.shape[:-1], self.out_features), x)
+        rows = dy.reshape(-1, self.out_features)
+        self.weight.grad += rows.T @ x.reshape(-1, self.in_features)
         if self.bias:
-            self.bias.grad += dy.sum(axis=0)
+            self.bias.grad += rows.sum(axis=0)
         return dy @ weight

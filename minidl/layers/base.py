@@ -32,7 +32,7 @@ class Layer:
         raise NotImplementedError(f"{type(self).__name__} needs forward(self, x), returning (y, cache)")
 
     def backward(self, dy: Array, cache: Any) -> Array:
-        """Add to each parameter's ``grad``, and return ``dx``."""
+        """Add to each parameter's ``grad``, and return ``dx``; or ``None`` if the input has no gradient."""
         raise NotImplementedError(f"{type(self).__name__} needs backward(self, dy, cache), returning dx")
 
     def backward_params(self, dy: Array, cache: Any) -> None:
@@ -55,6 +55,9 @@ class Layer:
     def walk(self, *, trainable: bool = False) -> Iterator[tuple[str, "Layer | Buffer"]]:
         """Every layer, parameter and buffer inside this one, by name, in order of definition and with repeats."""
         return _walk(self, (), (), trainable)
+
+    def _members(self) -> dict[str, Any]:
+        return {"" if name == self._unnamed else name: value for name, value in vars(self).items()}
 
     def sublayers(self) -> list[tuple[str, "Layer"]]:
         """Every layer inside this one, by name."""
@@ -114,12 +117,18 @@ class Layer:
 
     def trace_sample(self, input_shape: Sequence[int]) -> tuple["Layer", list[Visit]]:
         """A copy of this layer, and the way that one blank sample takes through it."""
-        x = np.zeros((1, *(require_int("each size in input_shape", size) for size in input_shape)), np.float32)
-        net = duplicate(self)
-        with eval_mode():
-            return net, trace(
-                [("", net), *net.sublayers()], lambda: checked_forward(net, move(x, placement(net, x)[0]))
-            )
+        shape = (1, *(require_int("each size in input_shape", size) for size in input_shape))
+
+        def attempt(x: Array) -> tuple[Layer, list[Visit]]:
+            net = duplicate(self)
+            x = move(x, placement(net, x)[0])
+            with eval_mode():
+                return net, trace([("", net), *net.sublayers()], lambda: checked_forward(net, x))
+
+        try:
+            return attempt(np.zeros(shape, np.float32))
+        except (TypeError, IndexError):  # the net may look its input up
+            return attempt(np.zeros(shape, np.int64))
 
     def method_for(self, x: Array, batch_size: int) -> str:
         """For a summary: the method that this layer would pick for samples like ``x``, if it has a choice."""
@@ -166,7 +175,7 @@ def _walk(item: Any, path: tuple[str, ...], above: tuple[int, ...], trainable: b
         yield ".".join(filter(None, path)), item
     members: Any = ()
     if isinstance(item, Layer) and (item._trainable or not trainable):
-        members = [("" if name == item._unnamed else name, value) for name, value in vars(item).items()]
+        members = item._members().items()
     elif isinstance(item, dict | list | tuple):
         members = item.items() if isinstance(item, dict) else enumerate(item)
     for name, member in members:

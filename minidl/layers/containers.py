@@ -1,70 +1,154 @@
 """Layers made of other layers."""
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
 from ..backend import Array, array_module
 from ..validation import as_floats, refuse_raw_pixels
 from .base import Layer, checked_forward
 from .mode import eval_mode
-from .tensors import Parameter
+from .tensors import Parameter, checked_dy
 
 
 class Sequential(Layer):
-    """Layers in a row."""
+    """Layers in a row. Each is known by its number, or by the name that it is given."""
 
     _unnamed = "layers"
+    names: Sequence[str] = ()  # of the last so many layers
 
-    def __init__(self, *layers: Layer):
-        self.layers = [_require_layer(f"layer {i}", layer) for i, layer in enumerate(layers)]
+    def __init__(self, /, *layers: Layer, **named: Layer):
+        self.layers = [_require_layer(f"layer {key}", layer) for key, layer in (*enumerate(layers), *named.items())]
+        if named:
+            self.names = [_require_name(name) for name in named]
 
     def forward(self, x: Array) -> tuple[Array, list[Any]]:
         self.check_input(x)
         caches = []
-        for position, layer in enumerate(self.layers):
-            with blame(position, layer):
+        for key, layer in zip(self.labels(), self.layers):
+            with blame(key, layer):
                 x, cache = checked_forward(layer, x)
             caches.append(cache)
         return x, caches
 
     def backward(self, dy: Array, caches: list[Any]) -> Array:
-        for position, layer, cache in reversed(self._steps(caches)):
-            with blame(position, layer):
+        for key, layer, cache in reversed(self._steps(caches)):
+            with blame(key, layer):
                 dy = layer.backward(dy, cache)
+            if dy is None:
+                return self.no_gradient_before(layer)
         return dy
 
     def backward_params(self, dy: Array, caches: list[Any]) -> None:
         """Go back only as far as the first layer that has anything to learn."""
         if getattr(self.backward, "__qualname__", "") != "Sequential.backward":  # somebody's own must not be skipped
             return super().backward_params(dy, caches)
-        first = next((position for position, layer in enumerate(self.layers) if layer.parameters()), len(self))
-        for position, layer, cache in reversed(self._steps(caches)[first:]):
-            with blame(position, layer):
-                dy = (layer.backward_params if position == first else layer.backward)(dy, cache)
+        steps = list(itertools.dropwhile(lambda step: not step[1].parameters(), self._steps(caches)))
+        while steps:
+            key, layer, cache = steps.pop()
+            with blame(key, layer):
+                dy = (layer.backward if steps else layer.backward_params)(dy, cache)
+            if dy is None and steps:
+                return self.no_gradient_before(layer)
+
+    def no_gradient_before(self, layer: Layer) -> None:
+        """A ``backward`` that has only forgotten its ``return`` must not leave earlier layers untrained in silence."""
+        if any(earlier.parameters() for earlier in self.layers[: self.layers.index(layer)]):
+            raise TypeError(
+                f"{type(layer).__name__}.backward returned None, so the layers before it cannot learn: "
+                "return dx, or put those layers in Frozen"
+            )
 
     def check_input(self, x: Array) -> None:
         """A first layer without parameters would cast raw pixels, and hide them from the layers that refuse them."""
         if getattr(x, "dtype", None) == "uint8" and self.tensors():
             refuse_raw_pixels(x)
 
-    def _steps(self, caches: list[Any]) -> list[tuple[int, Layer, Any]]:
+    def labels(self) -> list[str]:
+        return [*map(str, range(len(self.layers) - len(self.names))), *self.names]
+
+    @property
+    def named(self) -> dict[str, Layer]:
+        return dict(zip(self.names, self.layers[len(self.layers) - len(self.names) :]))
+
+    def _members(self) -> dict[str, Any]:
+        return super()._members() | {"": dict(zip(self.labels(), self.layers))}
+
+    def _steps(self, caches: list[Any]) -> list[tuple[str, Layer, Any]]:
         if len(caches) != len(self.layers):
             raise ValueError(f"this net has {len(self.layers)} layers, but the cache is from one of {len(caches)}")
-        return list(zip(range(len(caches)), self.layers, caches))
+        return list(zip(self.labels(), self.layers, caches))
+
+    def _position(self, index: int | str) -> int:
+        if isinstance(index, str) and index not in self.labels():
+            raise KeyError(f"there is no layer {index!r}, only {', '.join(self.labels())}")
+        return self.labels().index(index) if isinstance(index, str) else operator.index(index)
 
     @overload
-    def __getitem__(self, index: int) -> Layer: ...
+    def __getitem__(self, index: int | str) -> Layer: ...
     @overload
     def __getitem__(self, index: slice) -> "Sequential": ...
-    def __getitem__(self, index: int | slice) -> Layer:
-        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+    def __getitem__(self, index: int | str | slice) -> Layer:
+        if not isinstance(index, slice):
+            return self.layers[self._position(index)]
+        part = list(zip(self.labels(), self.layers))[index]
+        if (index.step or 1) < 0:  # named layers cannot stand before numbered ones
+            return Sequential(*self.layers[index])
+        return Sequential(
+            *(layer for key, layer in part if key.isdecimal()), **{k: v for k, v in part if k in self.names}
+        )
+
+    def __setitem__(self, index: int | str, layer: Layer) -> None:
+        self.layers[self._position(index)] = _require_layer(f"layer {index}", layer)
 
     def __iter__(self) -> Iterator[Layer]:
         return iter(self.layers)
 
     def __len__(self) -> int:
         return len(self.layers)
+
+
+class Concat(Layer):
+    """Give ``x`` to each branch, and join their outputs along the channels."""
+
+    _unnamed = "branches"
+
+    def __init__(self, *branches: Layer):
+        if not branches:
+            raise ValueError("Concat needs at least one branch")
+        self.branches = [_require_layer(f"branch {i}", branch) for i, branch in enumerate(branches)]
+
+    def forward(self, x: Array) -> tuple[Array, tuple[Array, list[int], list[Any]]]:
+        outputs, caches = [], []
+        for position, branch in enumerate(self.branches):
+            with blame(position, branch):
+                y, cache = checked_forward(branch, x)
+            outputs.append(y)
+            caches.append(cache)
+        y, edges = self.join(outputs)
+        return y, (y, edges, caches)
+
+    def backward(self, dy: Array, cache: tuple[Array, list[int], list[Any]]) -> Array:
+        y, edges, caches = cache
+        gradients = []
+        for position, part in enumerate(self.split(checked_dy(dy, y.shape, y), edges)):
+            with blame(position, self.branches[position]):
+                gradients.append(self.branches[position].backward(part, caches[position]))
+        return total(gradients)
+
+    def join(self, outputs: list[Array]) -> tuple[Array, list[int]]:
+        """Also gives the channels at which each branch's output starts and ends."""
+        outputs = [as_floats(y) for y in outputs]
+        if outputs[0].ndim < 2 or len({(y.ndim, len(y), *y.shape[2:]) for y in outputs}) > 1:
+            shapes = ", ".join(str(y.shape) for y in outputs)
+            raise ValueError(f"the branches' outputs may differ only in their channels, but have shapes {shapes}")
+        edges = list(itertools.accumulate((y.shape[1] for y in outputs), initial=0))
+        return array_module(outputs[0]).concatenate(outputs, axis=1), edges
+
+    def split(self, dy: Array, edges: list[int]) -> list[Array]:
+        return [dy[:, start:end] for start, end in itertools.pairwise(edges)]
 
 
 class Residual(Layer):
@@ -90,9 +174,9 @@ class Residual(Layer):
         with blame("body", self.body):
             dx = self.body.backward(dy, cache[0])
         if self.shortcut is None:
-            return dx + as_floats(dy).astype(dx.dtype, copy=False)
+            return None if dx is None else dx + as_floats(dy).astype(dx.dtype, copy=False)
         with blame("shortcut", self.shortcut):
-            return dx + self.shortcut.backward(dy, cache[1])
+            return total([dx, self.shortcut.backward(dy, cache[1])])
 
 
 class Frozen(Layer):
@@ -119,6 +203,11 @@ class Frozen(Layer):
                 parameter.grad = grad
 
 
+def total(gradients: list[Array]) -> Array:
+    """Of an input that went several ways. It has none if any of them looked it up."""
+    return None if any(dx is None for dx in gradients) else sum(gradients[1:], gradients[0])
+
+
 @contextlib.contextmanager
 def blame(position: int | str, layer: Layer) -> Iterator[None]:
     """Put the layer's position and name in front of any complaint from the block."""
@@ -127,6 +216,12 @@ def blame(position: int | str, layer: Layer) -> Iterator[None]:
     except (ValueError, TypeError) as error:
         error.args = (f"layer {position}, {type(layer).__name__ if layer.sublayers() else layer}: {error}",)
         raise
+
+
+def _require_name(name: str) -> str:
+    if not name.isidentifier():
+        raise ValueError(f"a layer's name must be like a variable's, got {name!r}")
+    return name
 
 
 def _require_layer(name: str, layer: Any) -> Layer:

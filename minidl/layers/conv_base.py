@@ -77,7 +77,7 @@ class ConvBase(Layer):
             self.bias.grad += dy.sum(axis=(0, *range(2, dy.ndim)))
         return dy, array_module(x).zeros(x.shape, x.dtype)
 
-    def _pieces(self, x: Array, scratch: Callable[..., int]) -> Iterator[Piece]:
+    def pieces(self, x: Array, scratch: Callable[..., int]) -> Iterator[Piece]:
         """``scratch(samples, channels, filters, taps, pixels, outputs)`` is how many numbers a method needs for one."""
         window, (channels, filters) = self.window, (self.in_channels // self.groups, self.out_channels // self.groups)
         sizes = [len(x), channels, filters, *window.output_size(x.shape)]

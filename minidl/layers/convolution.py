@@ -14,7 +14,7 @@ class Conv(ConvBase):
 
     def forward(self, x: Array) -> tuple[Array, tuple[Array, Array]]:
         x, weight, y = self._start_forward(x)
-        for piece in self._pieces(x, _matrix_numbers):
+        for piece in self.pieces(x, matrix_numbers):
             patch = pad(x[piece.inputs], piece.padding)
             cols = im2col(patch, self.kernel_size, stride=self.stride, dilation=self.dilation)
             filters = weight[piece.kernels].reshape(-1, cols.shape[1])  # (F, C*kh*kw), and cols is (N*OH*OW, C*kh*kw)
@@ -25,7 +25,7 @@ class Conv(ConvBase):
     def backward(self, dy: Array, cache: tuple[Array, Array]) -> Array:
         x, weight = cache
         dy, dx = self._start_backward(dy, x)
-        for piece in self._pieces(x, _matrix_numbers):
+        for piece in self.pieces(x, matrix_numbers):
             patch = pad(x[piece.inputs], piece.padding)
             cols = im2col(patch, self.kernel_size, stride=self.stride, dilation=self.dilation)
             filters = weight[piece.kernels].reshape(-1, cols.shape[1])
@@ -75,6 +75,6 @@ def col2im(
     return unpad(padded, window.padding).swapaxes(0, 1)
 
 
-def _matrix_numbers(samples: int, channels: int, filters: int, taps: int, pixels: int, outputs: int) -> int:
+def matrix_numbers(samples: int, channels: int, filters: int, taps: int, pixels: int, outputs: int) -> int:
     """The patch, the columns, the maps and the filters, each with its gradient."""
     return 2 * (samples * (channels * pixels + outputs * (channels * taps + filters)) + filters * channels * taps)

@@ -15,26 +15,44 @@ def constructor_arguments(cls: type) -> list[inspect.Parameter]:
     return [] if init is object.__init__ else list(inspect.signature(init).parameters.values())[1:]
 
 
+def constructor_values(layer: Any) -> dict[str, Any]:
+    """What the layer keeps in attributes named like its arguments, with ``...`` for any that it does not."""
+    arguments = constructor_arguments(type(layer))
+    values: dict[str, Any] = {argument.name: getattr(layer, argument.name, ...) for argument in arguments}
+    if getattr(layer, "_unnamed", "") == "layers" and isinstance(values.get("named"), dict):  # it lists those too
+        values["layers"] = layer.layers[: len(layer.layers) - len(values["named"])]
+    return values
+
+
 def constructor_call(layer: Any) -> str:
     """Each argument that is not at its default, if the layer keeps it in an attribute of the same name."""
     shown: list[str] = []
-    for argument in constructor_arguments(type(layer)):
-        value, required = getattr(layer, argument.name, ...), argument.default is argument.empty
+    for argument, value in zip(constructor_arguments(type(layer)), constructor_values(layer).values()):
+        required = argument.default is argument.empty
         if argument.default is True and value is None:  # as bias=False leaves it
             value = False
         if argument.kind is argument.VAR_POSITIONAL:
             shown += map(repr, value if isinstance(value, list | tuple) else ())
+        elif argument.kind is argument.VAR_KEYWORD:
+            shown += (f"{name}={item!r}" for name, item in (value.items() if isinstance(value, dict) else ()))
         elif isinstance(value, numbers.Number | str | tuple | list) or hasattr(value, "forward"):
             if required and argument.kind is not argument.KEYWORD_ONLY:
                 shown.append(repr(value))
             elif repr(value) != repr(argument.default):
                 shown.append(f"{argument.name}={value!r}")
-        elif required and argument.kind is not argument.VAR_KEYWORD:
+        elif required:
             shown.append("...")
     inside = ", ".join(shown)
     if len(inside) > 80 or "\n" in inside:
         inside = "\n" + textwrap.indent(",\n".join(shown), "    ") + ",\n"
     return f"{type(layer).__name__}({inside})"
+
+
+class Table(str):
+    """Text that a prompt or a notebook shows as it is, without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
 
 
 def table(net: Any, visits: list[Visit], method: Callable[[Visit], str]) -> str:
@@ -47,7 +65,7 @@ def table(net: Any, visits: list[Visit], method: Callable[[Visit], str]) -> str:
     total, trainable = _count(net.tensors().values()), _count(net.parameters())
     rows.append(("", "total", "", f"{total:,}", f"({trainable:,} trainable)" if trainable != total else ""))
     a, b, c, d = (max(len(row[i]) for row in rows) for i in range(4))
-    return "\n".join(f"{r[0]:<{a}}  {r[1]:<{b}}  {r[2]:<{c}}  {r[3]:>{d}}  {r[4]}".rstrip() for r in rows)
+    return Table("\n".join(f"{r[0]:<{a}}  {r[1]:<{b}}  {r[2]:<{c}}  {r[3]:>{d}}  {r[4]}".rstrip() for r in rows))
 
 
 def _count(tensors: Iterable[Buffer]) -> int:

@@ -20,7 +20,7 @@ class FFTConv(Conv):
     def forward(self, x: Array) -> tuple[Array, tuple[Array, Array]]:
         x, weight, y = self._start_forward(x)
         window, einsum = self.window, array_module(x).einsum
-        for piece in self._pieces(x, _spectrum_numbers):
+        for piece in self.pieces(x, _spectrum_numbers):
             patch, maps = pad(x[piece.inputs], piece.padding), y[piece.outputs]
             size = [fft_module(x).next_fast_len(length) for length in patch.shape[2:]]
             X, W = to_spectrum(patch, size), to_spectrum(weight[piece.kernels], size, window.dilation)
@@ -32,7 +32,7 @@ class FFTConv(Conv):
         x, weight = cache
         dy, dx = self._start_backward(dy, x)
         window, einsum = self.window, array_module(x).einsum
-        for piece in self._pieces(x, _spectrum_numbers):
+        for piece in self.pieces(x, _spectrum_numbers):
             patch = pad(x[piece.inputs], piece.padding)
             size = [fft_module(x).next_fast_len(length) for length in patch.shape[2:]]
             X, W = to_spectrum(patch, size), to_spectrum(weight[piece.kernels], size, window.dilation)

@@ -1,22 +1,21 @@
-"""Batch normalisation."""
+"""Layers that bring their input to a mean of 0 and a variance of 1, and then scale and shift it."""
 
 from ..backend import Array, array_module
-from ..validation import require_int
+from ..validation import require_float, require_int
 from .base import Layer
 from .mode import is_training
 from .tensors import Buffer, Parameter, checked_dy, checked_inputs, initial
 
-EPSILON, MOMENTUM = 1e-5, 0.1  # PyTorch's
-
 
 class BatchNorm(Layer):
-    """``y = weight * (x - mean) / sqrt(variance + 1e-5) + bias`` for each channel of ``(N, C)`` or ``(N, C, H, W)``.
+    """``y = weight * (x - mean) / sqrt(variance + eps) + bias`` for each channel of ``(N, C, ...)``.
 
     Training uses the batch's statistics and tracks them; eval mode uses the tracked ones.
     """
 
-    def __init__(self, features: int):
+    def __init__(self, features: int, *, eps: float = 1e-5, momentum: float = 0.1):
         self.features = require_int("features", features)
+        self.eps, self.momentum = require_float("eps", eps), require_float("momentum", momentum, high=1)
         self.weight = Parameter(initial((self.features,), fill=1))
         self.bias = Parameter(initial((self.features,)))
         self.running_mean = Buffer(initial((self.features,)))
@@ -30,7 +29,7 @@ class BatchNorm(Layer):
             mean = _sum(x) / count
             variance = _sum((x - mean) ** 2) / count
             self.track(mean, variance, count)
-        deviation = array_module(x).sqrt(variance + EPSILON)
+        deviation = array_module(x).sqrt(variance + self.eps)
         normal = (x - mean) / deviation
         return (weight * normal + bias).swapaxes(1, -1), (normal, weight / deviation, is_training())
 
@@ -45,19 +44,52 @@ class BatchNorm(Layer):
         return (gain * dy).swapaxes(1, -1)
 
     def check_shape(self, x: Array) -> None:
-        if x.ndim not in (2, 4) or x.shape[1] != self.features:
-            raise ValueError(f"expected shape (N, {self.features}) or (N, {self.features}, H, W), got {x.shape}")
+        if x.ndim < 2 or x.shape[1] != self.features:
+            raise ValueError(f"expected shape (N, {self.features}) or (N, {self.features}, ...), got {x.shape}")
         if is_training() and x.size < 2 * self.features:
             raise ValueError(f"training needs more than one value a channel, got shape {x.shape}")
 
     def track(self, mean: Array, variance: Array, count: int) -> None:
         """Move the running values towards a batch's. One bad batch must not spoil them for long."""
         xp = array_module(mean)
-        usable = xp.isfinite(variance).all()
+        usable = xp.isfinite(variance).all() & (self.momentum > 0)
         spoilt = self.running_var.value > 1e4 * (variance + 1)  # by a huge value, which would take ages to fade
         for running, value in (self.running_mean, mean), (self.running_var, variance * (count / (count - 1))):
-            moved = xp.where(spoilt, value, running.value + MOMENTUM * (value - running.value))
+            moved = xp.where(spoilt, value, running.value + self.momentum * (value - running.value))
             running.value[...] = xp.where(usable, moved, running.value)
+
+
+class LayerNorm(Layer):
+    """The same formula, with the mean and variance taken along one ``axis`` of each sample. It has only one mode."""
+
+    def __init__(self, features: int, *, axis: int = -1, eps: float = 1e-5):
+        self.features, self.axis = require_int("features", features), require_int("axis", axis, least=-32)
+        self.eps = require_float("eps", eps)
+        self.weight = Parameter(initial((self.features,), fill=1))
+        self.bias = Parameter(initial((self.features,)))
+
+    def forward(self, x: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+        x, weight, bias = checked_inputs(x, self.weight, self.bias)
+        if not 0 < abs(self.axis) < x.ndim or x.shape[self.axis] != self.features:
+            raise ValueError(
+                f"expected {self.features} features along axis {self.axis}, after the samples; got {x.shape}"
+            )
+        x = x.swapaxes(self.axis, -1)
+        centred = x - x.mean(axis=-1, keepdims=True)
+        deviation = array_module(x).sqrt((centred**2).mean(axis=-1, keepdims=True) + self.eps)
+        normal = centred / deviation
+        return (weight * normal + bias).swapaxes(self.axis, -1), (normal, deviation, weight)
+
+    def backward(self, dy: Array, cache: tuple[Array, Array, Array]) -> Array:
+        normal, deviation, weight = cache
+        dy = checked_dy(dy, normal.swapaxes(self.axis, -1).shape, normal).swapaxes(self.axis, -1)
+        self.bias.grad += _sum(dy)
+        self.weight.grad += _sum(dy * normal)
+        dnormal = dy * weight  # less the part that would only move the mean or the variance
+        dnormal = (
+            dnormal - dnormal.mean(axis=-1, keepdims=True) - normal * (dnormal * normal).mean(axis=-1, keepdims=True)
+        )
+        return (dnormal / deviation).swapaxes(self.axis, -1)
 
 
 def _sum(x: Array) -> Array:

@@ -4,7 +4,7 @@ import functools
 import math
 
 from ..backend import Array, array_module
-from ..validation import Size, as_floats, require_images, require_sizes
+from ..validation import Size, as_floats, require_maps, require_sizes
 from .base import Layer
 from .tensors import Shape, checked_dy
 from .windows import Window, pad, unpad
@@ -65,33 +65,37 @@ class AvgPool(_Pool):
 
 
 class GlobalAvgPool(Layer):
-    """The mean of each map: ``(N, C, H, W)`` to ``(N, C)``."""
+    """The mean of each map: ``(N, C, ...)`` to ``(N, C)``."""
 
     def forward(self, x: Array) -> tuple[Array, tuple[Array, Shape]]:
-        x = as_floats(x)
-        require_images(x)
-        y = x.mean(axis=3).mean(axis=2)  # two short sums lose less to rounding than one long one
+        y = x = as_floats(x)
+        require_maps(x)
+        while y.ndim > 2:  # short sums lose less to rounding than one long one
+            y = y.mean(axis=-1)
         return y, (y, x.shape)
 
     def backward(self, dy: Array, cache: tuple[Array, Shape]) -> Array:
         y, shape = cache
-        share = checked_dy(dy, y.shape, y) / (shape[2] * shape[3])
-        return array_module(y).broadcast_to(share[:, :, None, None], shape).copy()
+        share = checked_dy(dy, y.shape, y) / math.prod(shape[2:])
+        return array_module(y).broadcast_to(share.reshape(*y.shape, *[1] * (len(shape) - 2)), shape).copy()
 
 
 class Upsample(Layer):
     """Repeat each pixel ``scale`` times along each axis. The gradient is the sum over the repeats."""
 
     def __init__(self, scale: Size):
-        require_sizes("scale", scale)
+        require_sizes("scale", scale, len(scale) if isinstance(scale, tuple | list) and scale else 1)
         self.scale = scale
 
-    def forward(self, x: Array) -> tuple[Array, tuple[Array, Shape]]:
-        x, (down, across) = as_floats(x), require_sizes("scale", self.scale)
-        require_images(x)
-        y = x.repeat(down, axis=2).repeat(across, axis=3)
-        return y, (y, (*x.shape[:3], down, x.shape[3], across))
+    def forward(self, x: Array) -> tuple[Array, tuple[Array, list[int]]]:
+        y = x = as_floats(x)
+        require_maps(x)
+        with_repeats = list(x.shape[:2])
+        for axis, times in enumerate(require_sizes("scale", self.scale, x.ndim - 2), 2):
+            y = y.repeat(times, axis=axis)
+            with_repeats += [x.shape[axis], times]
+        return y, (y, with_repeats)
 
-    def backward(self, dy: Array, cache: tuple[Array, Shape]) -> Array:
+    def backward(self, dy: Array, cache: tuple[Array, list[int]]) -> Array:
         y, with_repeats = cache
-        return checked_dy(dy, y.shape, y).reshape(with_repeats).sum(axis=(3, 5))
+        return checked_dy(dy, y.shape, y).reshape(with_repeats).sum(axis=tuple(range(3, len(with_repeats), 2)))

@@ -20,18 +20,36 @@ class ToSpectrum(Layer):
     def forward(self, x: Array) -> tuple[Array, tuple[Array, Shape]]:
         x = as_floats(x)
         require_images(x)
-        xp, (height, width) = array_module(x), x.shape[2:]
-        centred = xp.roll(x, (-(height // 2), -(width // 2)), axis=(2, 3))
-        y = _to_parts(xp.roll(fft_module(x).rfft2(centred, norm="ortho"), height // 2, axis=2))
-        return y, (y, (height, width))
+        y = _to_spectrum(x)
+        return y, (y, x.shape[2:])
 
     def backward(self, dy: Array, cache: tuple[Array, Shape]) -> Array:
         """The adjoint of an orthonormal transform is its inverse, with zeros for the mirror half that was dropped."""
-        y, (height, width) = cache
-        xp = array_module(y)
-        spectrum = xp.roll(_to_complex(checked_dy(dy, y.shape, y)), -(height // 2), axis=2)
-        centred = fft_module(y).ifft2(spectrum, (height, width), norm="ortho").real
-        return xp.roll(centred, (height // 2, width // 2), axis=(2, 3))
+        y, size = cache
+        return _to_pixels(checked_dy(dy, y.shape, y), size)
+
+
+class FromSpectrum(Layer):
+    """The way back to images of that ``size``. Frequencies that a ``SpectralPool`` has dropped count as zeros."""
+
+    def __init__(self, size: Size):
+        require_sizes("size", size)
+        self.size = size
+
+    def forward(self, x: Array) -> tuple[Array, tuple[Array, Shape]]:
+        x, xp, (height, width) = as_floats(x), array_module(x), require_sizes("size", self.size)
+        require_images(x)
+        if x.shape[1] % 2 or x.shape[2] > height or x.shape[3] > width // 2 + 1:
+            raise ValueError(f"expected spectra (N, 2C, up to {height}, up to {width // 2 + 1}), got shape {x.shape}")
+        whole = xp.zeros((*x.shape[:2], height, width // 2 + 1), x.dtype)
+        whole[_lowest(x.shape[2:], height)] = x
+        y = _to_pixels(whole * _with_mirror(whole, width), (height, width))
+        return y, (y, x.shape)
+
+    def backward(self, dy: Array, cache: tuple[Array, Shape]) -> Array:
+        y, shape = cache
+        whole = _to_spectrum(checked_dy(dy, y.shape, y))
+        return (whole * _with_mirror(whole, y.shape[3]))[_lowest(shape[2:], y.shape[2])]
 
 
 class SpectralPool(Layer):
@@ -57,8 +75,7 @@ class SpectralPool(Layer):
         rows, columns = require_sizes("size", self.size)
         if rows > shape[2] or columns > shape[3]:
             raise ValueError(f"cannot keep {rows}x{columns} of {shape[2]}x{shape[3]} frequencies")
-        top = shape[2] // 2 - rows // 2
-        return slice(None), slice(None), slice(top, top + rows), slice(columns)
+        return _lowest((rows, columns), shape[2])
 
 
 class SpectralConv(Layer):
@@ -93,6 +110,30 @@ class SpectralConv(Layer):
         if self.bias:
             self.bias.grad += dy.sum(axis=0)
         return _to_parts(einsum("nfuv,fcuv->ncuv", dY, W, optimize=True))
+
+
+def _to_spectrum(x: Array) -> Array:
+    xp, (height, width) = array_module(x), x.shape[2:]
+    centred = xp.roll(x, (-(height // 2), -(width // 2)), axis=(2, 3))
+    return _to_parts(xp.roll(fft_module(x).rfft2(centred, norm="ortho"), height // 2, axis=2))
+
+
+def _to_pixels(parts: Array, size: Shape) -> Array:
+    xp, (height, width) = array_module(parts), size
+    centred = fft_module(parts).ifft2(xp.roll(_to_complex(parts), -(height // 2), axis=2), size, norm="ortho").real
+    return xp.roll(centred, (height // 2, width // 2), axis=(2, 3))
+
+
+def _with_mirror(parts: Array, width: int) -> Array:
+    """2 for each column that also stands for its mirror image, and 1 for those that are their own."""
+    columns = array_module(parts).arange(parts.shape[3])
+    return (2 - (2 * columns % width == 0)).astype(parts.dtype)
+
+
+def _lowest(size: Shape, height: int) -> tuple[slice, ...]:
+    """An index of so many rows and columns of frequencies, in a spectrum of that height."""
+    top = height // 2 - size[0] // 2
+    return slice(None), slice(None), slice(top, top + size[0]), slice(size[1])
 
 
 def _to_parts(spectrum: Array) -> Array:

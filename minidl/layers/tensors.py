@@ -38,15 +38,17 @@ class Parameter(Buffer):
 _stored_shapes: contextvars.ContextVar[collections.Counter[Shape]] = contextvars.ContextVar("stored_shapes")
 
 
-def initial(shape: Shape, *, fan_in: int = 0, fill: float = 0) -> Array:
-    """A new float32 tensor: uniform in ``±1/√fan_in`` as in PyTorch, or without a ``fan_in`` all ``fill``."""
+def initial(shape: Shape, *, fan_in: int = 0, fill: float = 0, normal: bool = False) -> Array:
+    """A new float32 tensor: uniform in ``±1/√fan_in`` as in PyTorch, standard ``normal``, or else all ``fill``."""
     stored = _stored_shapes.get(None)
     if stored is not None:
         if stored[shape] < 1:
             raise ValueError(f"a layer needs a tensor of shape {shape}, which the file does not hold")
         stored[shape] -= 1
-    if stored is not None or not fan_in:
+    if stored is not None or not (fan_in or normal):
         return np.full(shape, fill, np.float32)
+    if normal:
+        return rng().standard_normal(shape, np.float32)
     bound = 1 / math.sqrt(fan_in)
     return rng().uniform(-bound, bound, shape).astype(np.float32)
 

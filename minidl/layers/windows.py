@@ -59,15 +59,26 @@ class Window:
             self.padding = [(total // 2, total - total // 2) for total in totals]
         elif isinstance(padding, str) and padding != "valid":
             raise ValueError(f'padding must be a whole number, (h, w), "same" or "valid", got {padding!r}')
+        elif isinstance(padding, tuple | list) and (
+            len(padding) == 2 * rank or tuple in map(type, padding) or list in map(type, padding)
+        ):
+            raise ValueError(
+                f"padding is the same on both sides of an axis, got {padding!r}: for different sides, put a Pad layer "
+                "first, with one (before, after) for each axis"
+            )
         else:
             self.padding = [(p, p) for p in require_sizes("padding", 0 if padding == "valid" else padding, rank, 0)]
         self.axes = list(map(Axis, self.kernel, self.stride, self.dilation, *zip(*self.padding)))
 
+    def wrong_rank(self, x_shape: Sequence[int]) -> ValueError:
+        axes = "H, W" if len(self.axes) == 2 else "L" if len(self.axes) == 1 else f"and {len(self.axes)} more axes"
+        hint = f"; for signals (N, C, L), write kernel_size=({self.kernel[-1]},)" if len(x_shape) == 3 else ""
+        return ValueError(f"expected input of shape (N, C, {axes}), got shape {tuple(x_shape)}{hint}")
+
     def output_size(self, x_shape: Sequence[int]) -> list[int]:
         """How many windows fit along each axis of a batch of that shape."""
         if len(x_shape) != 2 + len(self.axes):
-            axes = "H, W" if len(self.axes) == 2 else "L" if len(self.axes) == 1 else f"and {len(self.axes)} more axes"
-            raise ValueError(f"expected input of shape (N, C, {axes}), got shape {tuple(x_shape)}")
+            raise self.wrong_rank(x_shape)
         outputs = [axis.fit(axis.before + size + axis.after) for axis, size in zip(self.axes, x_shape[2:])]
         if min(outputs) < 1:
             kernel, size = ("x".join(map(str, sizes)) for sizes in (self.kernel, x_shape[2:]))

@@ -1,26 +1,15 @@
-"""A net's structure as JSON, and back. Only layers in the table below are ever built from a file."""
+"""A net's structure as JSON, and back. Only built-in layers are ever built from a file."""
 
 from typing import Any
 
-from .. import engine
-from ..layers import activations, affine, containers, convolution, fourier, normalisation, pooling, shapes, spectral
+from .. import engine, layers
 from ..layers.base import Layer
-from ..layers.description import constructor_arguments
+from ..layers.description import constructor_arguments, constructor_values
 from ..layers.tensors import Buffer
 
-BUILT_IN: dict[str, type[Layer]] = {
-    layer.__name__: layer
-    for layer in (
-        activations.Dropout, activations.LeakyReLU, activations.ReLU, activations.Sigmoid, activations.Tanh,
-        affine.Affine,
-        containers.Frozen, containers.Residual, containers.Sequential,
-        convolution.Conv, fourier.FFTConv, engine.AutoConv,
-        normalisation.BatchNorm,
-        pooling.AvgPool, pooling.GlobalAvgPool, pooling.MaxPool, pooling.Upsample,
-        shapes.Flatten, shapes.Reshape,
-        spectral.SpectralConv, spectral.SpectralPool, spectral.ToSpectrum,
-    )
-}  # fmt: skip
+BUILT_IN: dict[str, Any] = {name: getattr(layers, name) for name in layers.__all__ if name != "Layer"} | {
+    "AutoConv": engine.AutoConv
+}
 MOST_LAYERS, MOST_DEPTH = 10_000, 32
 USE_INTO = "build the net, then load(path, into=net)"
 
@@ -40,7 +29,9 @@ def describe(net: Layer) -> dict[str, Any]:
         if BUILT_IN.get(type(value).__name__) is not type(value):
             inside = [f"{name} {type(item).__name__}" for name, item in value.walk() if _is_listed(item)]
             return {"custom": type(value).__name__, "layers": inside}
-        arguments = {argument.name: getattr(value, argument.name) for argument in constructor_arguments(type(value))}
+        arguments = constructor_values(value)
+        if named := arguments.pop("named", None):
+            arguments["named"] = list(named.items())  # in order
         if "bias" in arguments:
             arguments["bias"] = arguments["bias"] is not None
         description = {"type": type(value).__name__} | {name: encode(given) for name, given in arguments.items()}
@@ -50,6 +41,15 @@ def describe(net: Layer) -> dict[str, Any]:
     first: dict[Buffer, str] = {}
     ties = {name: first[tensor] for name, tensor in net.tensors().items() if first.setdefault(tensor, name) != name}
     return {"layers": encode(net), "ties": ties}
+
+
+def with_defaults(value: Any) -> Any:
+    """A description in which each layer also has the arguments that were added after the file was written."""
+    if not isinstance(value, dict):
+        return [with_defaults(member) for member in value] if isinstance(value, list) else value
+    arguments = constructor_arguments(BUILT_IN[value["type"]]) if value.get("type") in tuple(BUILT_IN) else []
+    defaults = {argument.name: argument.default for argument in arguments if argument.default is not argument.empty}
+    return defaults | {key: member if key == "ties" else with_defaults(member) for key, member in value.items()}
 
 
 def _is_listed(item: Layer | Buffer) -> bool:
@@ -98,7 +98,8 @@ def build(description: dict[str, Any]) -> Layer:
         kind = BUILT_IN[value["type"]]
         arguments = {name: decode(given) for name, given in value.items() if name != "type"}
         starred = [arguments.pop(a.name) for a in constructor_arguments(kind) if a.kind is a.VAR_POSITIONAL]
-        finished.append(kind(*(starred[0] if starred else ()), **arguments))
+        named = dict(arguments.pop("named", ()))
+        finished.append(kind(*(starred[0] if starred else ()), **arguments, **named))
         return finished[-1]
 
     net = decode(description["layers"])

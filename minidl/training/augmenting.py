@@ -2,8 +2,10 @@
 
 import contextvars
 import functools
+import inspect
 import math
 from collections.abc import Callable
+from typing import Any
 
 from ..backend import Array, array_module, to_numpy
 from ..data.augment import Motion, motions
@@ -12,15 +14,20 @@ from ..losses import are_probabilities
 
 
 class Augmenter:
-    """Calls ``augment(x)``, then repeats on the target whatever any ``RandomAffine`` did during that call."""
+    """Calls ``augment(x, y)``; or ``augment(x)``, and repeats on the target what any ``RandomAffine`` did meanwhile."""
 
-    def __init__(self, augment: Callable[[Array], Array], train: Dataset):
-        self.augment, self.train = augment, train
+    def __init__(self, augment: Callable[..., Any], train: Dataset):
+        self.augment, self.train, self.paired = augment, train, _needs_two_arguments(augment)
         flattened = train.x.ndim == 4 and train.y.shape[1:] == (math.prod(train.x.shape[1:]),)
         flattened = flattened and not are_probabilities(to_numpy(train.y[:64])).all()  # as many classes as pixels
         self.target_shape = train.x.shape[1:] if flattened else train.y.shape[1:]
 
     def __call__(self, x: Array, y: Array) -> tuple[Array, Array]:
+        if self.paired:
+            pair = self.augment(x, y)
+            if not (isinstance(pair, tuple) and len(pair) == 2):
+                raise TypeError(f"augment(x, y) must return (x, y), got a {type(pair).__name__}")
+            return pair
         if len(self.target_shape) < 2:
             return self.augment(x), y
         made: list[Motion] = []
@@ -56,3 +63,11 @@ class Augmenter:
             return False
         whole = all(bool((part == xp.floor(part)).all()) for part in (y[i : i + 256] for i in range(0, len(y), 256)))
         return whole and (y.ndim == 3 or float(y.max()) > 1)
+
+
+def _needs_two_arguments(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind("x")
+    except (TypeError, ValueError) as error:  # the second is for a function with no signature, such as a ufunc
+        return isinstance(error, TypeError)
+    return False

@@ -1,5 +1,6 @@
 """A model file that also holds everything else a run needs to go on bit for bit."""
 
+import copy
 import dataclasses
 import math
 import os
@@ -11,19 +12,32 @@ from ..backend import Array, to_numpy
 from ..classes import name_outputs
 from ..layers.base import Layer, matching_state
 from ..layers.tensors import Parameter
-from ..optim import Optimizer
+from ..optim import Optimizer, Rate
 from ..randomness import rng
 from ..storage import OPTIMIZER, model_header, model_state
+from ..storage.architecture import with_defaults
 from ..storage.files import PathLike, as_json, check_writable, reading, write
+from .best import Best
 from .identity import difference
 from .metrics import Record
+
+OPTIONAL = "patience", "watch", "metric"  # a file that does not mention them was made without them
+LATEST = OPTIMIZER + "latest/"  # with early stopping the model is the best epoch's, and the latest weights go here
 
 
 class Checkpoint:
     """The file of the ``run`` that ``identity.describe_run`` described."""
 
-    def __init__(self, path: PathLike, net: Layer, optimizer: Optimizer, shape: tuple[int, ...], run: dict[str, Any]):
-        self.path, self.net, self.optimizer = path, net, optimizer
+    def __init__(
+        self,
+        path: PathLike,
+        net: Layer,
+        optimizer: Optimizer,
+        shape: tuple[int, ...],
+        run: dict[str, Any],
+        best: Best | None,
+    ):
+        self.path, self.net, self.optimizer, self.best = path, net, optimizer, best
         names = {tensor: name for name, tensor in net.tensors().items()}
         if any(parameter not in names for parameter in optimizer.params):
             raise ValueError("a checkpoint holds one net, but the optimizer also has parameters from outside it")
@@ -32,16 +46,18 @@ class Checkpoint:
 
     def write(self, records: list[Record], stopped: bool = False) -> None:
         extra = {OPTIMIZER + name: array for name, array in self.optimizer.state_dict().items()}
-        lr, last = self.optimizer.lr, self.optimizer.steps - 1
+        state, last = self.net.state_dict(), self.optimizer.steps - 1
+        if self.best and self.best.state is not None:
+            state, extra = self.best.state, extra | {LATEST + name: array for name, array in state.items()}
         progress = {
             "classes": self.net.classes,
             "generator": rng().bit_generator.state,
             "records": [dataclasses.asdict(record) for record in records],
             "stopped": stopped,
-            # A schedule is known by some of the rates that it has given. A number may have been changed by on_epoch.
-            "lr": [[step, float(lr(step))] for step in (last * i // 16 for i in range(17))] if callable(lr) else lr,
+            "lr": _known_by(self.optimizer.lr, last),
+            "group_lrs": [_known_by(group.get("lr"), last) for group in self.optimizer.groups],
         }
-        write(self.path, self.net.state_dict() | extra, self.header | progress)
+        write(self.path, state | extra, self.header | progress)
 
     def resume(self, epochs: int) -> tuple[list[Record], bool]:
         """Restore the net, the optimizer and the generator, or change nothing. No file means no epochs yet.
@@ -64,13 +80,18 @@ class Checkpoint:
                 check_writable(self.path)
             state = matching_state(model_state(tensors), self.net.state_dict())
             np.random.PCG64().state = header["generator"]  # a bad one fails here, before anything has changed
-            extra = {name.removeprefix(OPTIMIZER): a for name, a in tensors.items() if name.startswith(OPTIMIZER)}
+            latest = _under(LATEST, tensors) and matching_state(_under(LATEST, tensors), state)
+            extra = _under(OPTIMIZER, {name: a for name, a in tensors.items() if not name.startswith(LATEST)})
             self.optimizer.load_state_dict(extra)
-        self.net.load_state_dict(state)
+        self.net.load_state_dict(latest or state)
+        if self.best:
+            self.best.state = state
         name_outputs(self.net, header["classes"])
         rng().bit_generator.state = header["generator"]
         if isinstance(header.get("lr"), float | int):
             self.optimizer.lr = header["lr"]
+        for group, lr in zip(self.optimizer.groups, header.get("group_lrs", ())):
+            group.update({"lr": lr} if isinstance(lr, float | int) else {})
         self.header["optimizer"] = header["optimizer"]
         return records, header.get("stopped", False)
 
@@ -79,13 +100,19 @@ class Checkpoint:
         now, lr = self.header, self.optimizer.lr
         scheduled = isinstance(header.get("lr"), list)
         as_left = callable(lr) if scheduled else header.get("lr") == lr  # by on_epoch
-        optimizer = header["optimizer"] | ({"lr": now["optimizer"]["lr"]} if as_left else {})
+        optimizer = copy.deepcopy(header["optimizer"]) | ({"lr": now["optimizer"]["lr"]} if as_left else {})
+        for then, left, group in zip(optimizer.get("groups", ()), header.get("group_lrs", ()), self.optimizer.groups):
+            then.update({"lr": left} if left is not None and left == group.get("lr") else {})
         run = header["run"] if "run" in header else self._first_format_run(header, tensors)
         for what, then, key in [
-            ("network", header["net"], "net"),
+            ("network", with_defaults(header["net"]), "net"),
             ("optimizer", optimizer, "optimizer"),
             ("run", header["notes"], "notes"),
-            ("run", {name: run.get(name, value) for name, value in now["run"].items()}, "run"),
+            (
+                "run",
+                {name: run.get(name, None if name in OPTIONAL else value) for name, value in now["run"].items()},
+                "run",
+            ),
             ("run", header["input_shape"], "input_shape"),
         ]:
             if detail := difference(then, now[key], key):
@@ -95,12 +122,23 @@ class Checkpoint:
             fixed = isinstance(tensor, Parameter) and tensor not in trained
             if fixed and not np.array_equal(tensors[name], to_numpy(tensor.value)):
                 return f"network ({name} is not trained, and had other values)"
-        for step, rate in header["lr"] if scheduled else ():
-            if not math.isclose(rate, present := lr(step) if callable(lr) else lr, rel_tol=1e-9):
-                return f"schedule (the rate at step {step} was {rate:.6g}, now {present:.6g})"
+        rates = [lr, *(group.get("lr", lr) for group in self.optimizer.groups)]
+        for given, lr in zip([header.get("lr"), *header.get("group_lrs", ())], rates):
+            for step, rate in given if isinstance(given, list) else ():
+                if not math.isclose(rate, present := lr(step) if callable(lr) else lr, rel_tol=1e-9):
+                    return f"schedule (the rate at step {step} was {rate:.6g}, now {present:.6g})"
         return None
 
     def _first_format_run(self, header: dict[str, Any], tensors: dict[str, Array]) -> dict[str, Any]:
         """As much as a checkpoint of format version 1 tells about its run."""
         run = {"precision": str(next(a.dtype for name, a in tensors.items() if name.startswith(f"{OPTIMIZER}0.")))}
         return run | ({"classes": header["classes"]} if header["classes"] and self.header["run"]["classes"] else {})
+
+
+def _known_by(lr: Rate | None, last: int) -> Any:
+    """A schedule is known by some of the rates that it has given. A number may have been changed by ``on_epoch``."""
+    return [[step, float(lr(step))] for step in (last * i // 16 for i in range(17))] if callable(lr) else lr
+
+
+def _under(prefix: str, tensors: dict[str, Array]) -> dict[str, Array]:
+    return {name.removeprefix(prefix): array for name, array in tensors.items() if name.startswith(prefix)}

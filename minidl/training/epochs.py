@@ -3,6 +3,7 @@
 import functools
 import time
 from collections.abc import Callable
+from typing import Any
 
 from tqdm import tqdm
 
@@ -12,10 +13,11 @@ from ..classes import matched, name_outputs, names_to_train
 from ..data.dataset import Dataset
 from ..layers.base import Layer, checked_forward, placement
 from ..optim import Optimizer
+from ..validation import in_type
 from .augmenting import Augmenter
 from .guard import Guard
 from .inference import default_batch_size, measure
-from .metrics import Loss, Meter, Record
+from .metrics import Loss, Meter, Metric, Record, Score
 
 REPORT_SECONDS = 0.25  # between readings of the loss, each of which makes a GPU wait
 
@@ -31,7 +33,8 @@ class Trainer:
         validation: Dataset | None,
         batch_size: int,
         loss: Loss,
-        augment: Callable[[Array], Array] | None,
+        metric: Metric | None,
+        augment: Callable[..., Any] | None,
         compile: bool,
     ):
         self.net, self.optimizer, self.batch_size = net, optimizer, batch_size
@@ -40,12 +43,12 @@ class Trainer:
         with engine.switched_off():
             self.classes = names_to_train(net, train)
         train = train.numbered_as(self.classes)
-        self.meter, self.train = Meter(loss, train), _on_device_if_room(train, self.device)
+        self.meter, self.train = Meter(loss, train, metric), _on_device_if_room(train, self.device)
         self.augment = Augmenter(augment, train) if augment else None
         self.held_out = None
         if validation is not None:
             validation = matched(validation, self.classes)
-            self.held_out = _on_device_if_room(validation, self.device), Meter(loss, validation)
+            self.held_out = _on_device_if_room(validation, self.device), Meter(loss, validation, metric)
         optimizer.zero_grad()
 
     def epoch(self, epoch: int, epochs: int, progress: bool) -> Record:
@@ -59,26 +62,27 @@ class Trainer:
         except BaseException:
             guard.undo()
             raise
-        val_loss = val_accuracy = None
+        trained, tested = self.meter.score(), Score(None, None)
         if self.held_out:
             validation, meter = self.held_out
             size = min(self.batch_size, default_batch_size(self.net, validation.x, validation.y))
-            val_loss, val_accuracy = measure(self.net, validation, meter, size, self.compile)
-            guard.require_finite("validation loss", val_loss)
-        return Record(epoch, *self.meter.score(), val_loss, val_accuracy, time.perf_counter() - started)
+            tested = measure(self.net, validation, meter, size, self.compile)
+            guard.require_finite("validation loss", tested.loss)
+        return Record(epoch, *trained, *tested, time.perf_counter() - started, trained.metric, tested.metric)
 
     def _steps(self, guard: Guard, title: str, progress: bool) -> None:
         engine.in_fit_step.set(True)  # until the job ends
         cuts, reported = _cuts(len(self.train), self.batch_size), time.perf_counter()
-        with tqdm(self.train.shuffled(cuts), title, len(cuts), leave=False, disable=not progress) as bar:
+        hidden = None if progress else True  # None hides the bar unless it goes to a terminal
+        with tqdm(self.train.shuffled(cuts), title, len(cuts), leave=False, disable=hidden) as bar:
             for i, (x, y) in enumerate(bar):
-                self._add_gradients(move(x, self.device).astype(self.dtype, copy=False), move(y, self.device))
+                self._add_gradients(in_type(move(x, self.device), self.dtype), move(y, self.device))
                 guard.step(self.meter.total_loss)
                 if i == 0:  # only now, so that a call that is refused renames nothing
                     name_outputs(self.net, self.classes)
                 if time.perf_counter() - reported > REPORT_SECONDS:
                     guard.check(self.meter.total_loss)
-                    bar.set_postfix_str(str(self.meter.score()), refresh=False)
+                    bar.set_postfix_str(str(self.meter.so_far()), refresh=False)
                     reported = time.perf_counter()
         guard.check(self.meter.total_loss)
 
@@ -86,6 +90,8 @@ class Trainer:
         if self.augment:
             x, y = self.augment(x, y)
         output, cache = checked_forward(self.model, x)
+        if self.augment and self.augment.paired and self.device == "cpu":  # it may have made new labels
+            self.meter.check_labels(y, output)
         if self.held_out:  # to refuse bad labels now, and not after an epoch
             self.held_out[1].check(output)
         self.model.backward_params(self.meter.add(output, y), cache)

@@ -14,7 +14,7 @@ from ..layers.base import Layer, placement
 from ..layers.description import constructor_arguments
 
 PLAIN = bool | int | float | str | np.generic
-FUNCTIONS = ("loss", "augment")
+FUNCTIONS = ("loss", "augment", "metric", "watch")
 
 
 def describe_run(
@@ -22,8 +22,8 @@ def describe_run(
     train: Dataset,
     validation: Dataset | None,
     batch_size: int,
-    loss: Callable[..., Any],
-    augment: Callable[..., Any] | None,
+    patience: int | None,
+    **functions: Callable[..., Any] | None,
 ) -> dict[str, Any]:
     layers = [("", net), *net.sublayers()]
     return {
@@ -33,8 +33,8 @@ def describe_run(
         "validation classes": None if validation is None else validation.classes,
         "batch size": batch_size,
         "precision": str(placement(net, train.x)[1]),
-        "loss": _function(loss),
-        "augment": None if augment is None else _function(augment),
+        "patience": patience,
+        **{name: None if function is None else _function(function) for name, function in functions.items()},
         **{f"{key} of layer {name}".strip(): value for name, layer in layers for key, value in _options(layer).items()},
     }
 
@@ -42,6 +42,7 @@ def describe_run(
 def difference(then: Any, now: Any, name: str) -> str | None:
     """The first place where two pieces of JSON differ."""
     if isinstance(then, dict) and isinstance(now, dict):
+        then = {key: False for key in now if now[key] is False} | then  # a switch that the file predates was off
         places = [(then.get(key), now.get(key), f"{name}'s {key}" if name in FUNCTIONS else key) for key in then | now]
     elif isinstance(then, list) and isinstance(now, list):
         if len(then) != len(now):

@@ -12,8 +12,8 @@ from ..classes import matched, output_names
 from ..data.dataset import Dataset
 from ..layers.base import Layer, placement
 from ..losses import softmax_loss
-from ..validation import require_int
-from .metrics import Loss, Meter, Score, labelled
+from ..validation import in_type, require_int
+from .metrics import Loss, Meter, Metric, Score, labelled
 
 MOST_SAMPLES = 256  # in a batch, by default
 MOST_VALUES = {"cpu": 1 << 18, "cuda": 1 << 22}  # of input or target: what the layers make of them is far larger
@@ -35,12 +35,18 @@ def predict(net: Layer, x: Array, *, batch_size: int | None = None, compile: boo
 
 
 def evaluate(
-    net: Layer, dataset: Dataset, *, loss: Loss = softmax_loss, batch_size: int | None = None, compile: bool = True
+    net: Layer,
+    dataset: Dataset,
+    *,
+    loss: Loss = softmax_loss,
+    metric: Metric | None = None,
+    batch_size: int | None = None,
+    compile: bool = True,
 ) -> Score:
-    """The ``.loss`` and ``.accuracy`` of a net in eval mode, with each sample counting once."""
+    """The ``.loss``, ``.accuracy`` and ``.metric`` of a net in eval mode. The batch size does not change them."""
     dataset = matched(labelled(dataset), output_names(net))
     size = default_batch_size(net, dataset.x, dataset.y) if batch_size is None else batch_size
-    return measure(net, dataset, Meter(loss, dataset), size, compile)
+    return measure(net, dataset, Meter(loss, dataset, metric), size, compile)
 
 
 def measure(net: Layer, dataset: Dataset, meter: Meter, batch_size: int, compile: bool) -> Score:
@@ -66,7 +72,7 @@ def _in_batches(net: Layer, x: Array, size: int, compile: bool, collect: Callabl
 
     def work() -> None:
         for cut in cuts:
-            collect(cut, model(move(x[cut], device).astype(dtype, copy=False)))
+            collect(cut, model(in_type(move(x[cut], device), dtype)))
 
     with engine.switched_off(not compile):
         engine.as_one_job(net, x.shape, work)

@@ -1,34 +1,40 @@
 """Loss and accuracy, added up where the arrays are."""
 
+import collections
 import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..backend import Array, array_module, to_numpy
+from .. import engine, losses
+from ..backend import Array, array_module, device_of, move, to_numpy
 from ..data.dataset import Dataset
-from ..engine import cross_entropy
-from ..losses import are_probabilities, check_labels, mse_loss, softmax_loss
 
 Loss: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
+Metric: TypeAlias = Callable[[Array, Array], float]
+
+# These losses check each batch's labels on the host. Checking all of them once spares a GPU that trip.
+CHECK_AND_COMPUTE: dict[Any, tuple[Any, Any]] = {
+    losses.softmax_loss: (losses.check_labels, engine.cross_entropy),
+    losses.sigmoid_loss: (losses.check_targets, losses.binary_cross_entropy),
+}
 
 
-class Score(NamedTuple):
-    """Means over samples. ``accuracy`` is ``None`` unless the outputs score classes."""
+class Score(collections.namedtuple("Score", "loss accuracy")):
+    """``accuracy`` is ``None`` unless the outputs score classes, and ``metric`` unless one was asked for."""
 
-    loss: float
-    accuracy: float | None
+    metric: float | None = None
 
     def __str__(self) -> str:
-        return f"loss {self.loss:.4f}" + ("" if self.accuracy is None else f", accuracy {self.accuracy:.2%}")
+        return _in_words(self.loss, self.accuracy, self.metric)
 
 
 @dataclass(frozen=True)
 class Record:
-    """One epoch, counted from 1. ``loss`` and ``accuracy`` are taken while training, as the weights change."""
+    """One epoch, counted from 1. ``loss``, ``accuracy`` and ``metric`` are taken as the weights change."""
 
     epoch: int
     loss: float
@@ -36,63 +42,105 @@ class Record:
     val_loss: float | None
     val_accuracy: float | None
     seconds: float
+    metric: float | None = None
+    val_metric: float | None = None
 
     def __str__(self) -> str:
-        held_out = "" if self.val_loss is None else f" | held out: {Score(self.val_loss, self.val_accuracy)}"
-        return f"epoch {self.epoch}: {Score(self.loss, self.accuracy)}{held_out} | {self.seconds:.1f} s"
+        parts = [f"epoch {self.epoch}: {_in_words(self.loss, self.accuracy, self.metric)}", f"{self.seconds:.1f} s"]
+        if self.val_loss is not None:
+            parts.insert(1, f"held out: {_in_words(self.val_loss, self.val_accuracy, self.val_metric)}")
+        return " | ".join(parts)
+
+
+def _in_words(loss: float, accuracy: float | None, metric: float | None) -> str:
+    named = ("loss", loss, ".4f"), ("accuracy", accuracy, ".2%"), ("metric", metric, ".4g")
+    return ", ".join(f"{name} {value:{form}}" for name, value, form in named if value is not None)
 
 
 class Meter:
-    """Applies a loss to batches of one data set and keeps the totals. Only ``score`` waits for a GPU."""
+    """Applies a loss to batches of one data set and keeps the totals. Only the scores wait for a GPU."""
 
-    def __init__(self, loss: Loss, dataset: Dataset):
-        self.labels = to_numpy(labelled(dataset).y)
-        function, options = (loss.func, loss.keywords) if isinstance(loss, functools.partial) else (loss, {})
-        self.built_in = function in (softmax_loss, mse_loss)
-        # softmax_loss checks each batch's labels on the host. Checking all of them once spares a GPU that trip.
-        self.must_check_labels = function is softmax_loss
-        self.loss: Loss = functools.partial(cross_entropy, **options) if self.must_check_labels else loss
-        self.classifying = function is not mse_loss and _are_classes(self.labels)
+    def __init__(self, loss: Loss, dataset: Dataset, metric: Metric | None = None):
+        self.labels, self.loss, self.metric = to_numpy(labelled(dataset).y), loss, metric
+        self.kind: Any
+        self.kind, self.options = (loss.func, loss.keywords) if isinstance(loss, functools.partial) else (loss, {})
+        self.built_in = self.kind in (*CHECK_AND_COMPUTE, losses.mse_loss, losses.l1_loss)
+        self.unchecked, self.classifying = self.kind in tuple(CHECK_AND_COMPUTE), _are_classes(self.labels)
         self.mistakes: Any = 0  # under a user's loss
         self.corrected: Any = 0  # those of them for which it raises the label's output most, and not every output
         self.reset()
 
     def reset(self) -> None:
-        self.samples = 0
         self.total_loss: Any = 0.0
-        self.correct: Any = None
+        self.total_weight: Any = 0
+        self.correct: Any = 0
+        self.answers: Any = 0
+        self.batches: list[tuple[Array, Array]] = []  # for the metric
 
     def check(self, output: Array) -> None:
-        """Check all labels against the number of classes, once."""
-        if self.must_check_labels:
-            check_labels(self.labels, (len(self.labels), *output.shape[1:]))
-            self.must_check_labels = False
+        """Check all labels against the output's shape, once."""
+        if self.unchecked:
+            self.check_labels(self.labels, output)
+            moved = {k: move(x, device_of(output)) for k, x in self.options.items() if "weight" in k and x is not None}
+            self.options = self.options | moved
+            self.loss, self.unchecked = functools.partial(CHECK_AND_COMPUTE[self.kind][1], **self.options), False
+
+    def check_labels(self, labels: Array, output: Array) -> None:
+        if self.kind in tuple(CHECK_AND_COMPUTE):
+            options = {name: value for name, value in self.options.items() if name != "label_smoothing"}
+            CHECK_AND_COMPUTE[self.kind][0](labels, (len(labels), *output.shape[1:]), **options)
 
     def add(self, output: Array, target: Array) -> Array:
         """Count a batch in, and return the gradient of its loss."""
         self.check(output)
         loss, gradient = self.loss(output, target)
-        self.samples += len(output)
-        self.total_loss += array_module(output).asarray(loss).astype(np.float64) * len(output)
-        if self.classifying and output.ndim == 2 and output.shape[1] > 1 and target.shape[1:] in ((), output.shape[1:]):
+        weight, ignore = len(output), self.options.get("ignore")
+        if self.kind is losses.softmax_loss:
+            weight = losses.label_count(output, target, self.options.get("weights"), ignore)
+            labels = target if target.ndim < output.ndim else target.argmax(axis=1)
+            self._tally((output.argmax(axis=1) == labels) if output.shape[1] > 1 else None, labels, ignore)
+        elif self.kind is losses.sigmoid_loss:
+            self._tally((output > 0) == (target > 0.5))
+        elif not self.built_in and self.classifying and _scores_classes(output, target):
             self._count(output, target if target.ndim == 1 else target.argmax(axis=1), gradient)
+        self.total_loss += array_module(output).asarray(loss).astype(np.float64) * weight
+        self.total_weight += weight if isinstance(weight, int) else weight.astype(np.float64)
+        if self.metric:
+            self.batches.append((output, target))
         return gradient
+
+    def _tally(self, right: Array, labels: Array = None, ignore: int | None = None) -> None:
+        if right is not None:
+            self.correct += (right if ignore is None else right & (labels != ignore)).sum()
+            self.answers += right.size if ignore is None else (labels != ignore).sum()
 
     def _count(self, output: Array, labels: Array, gradient: Array) -> None:
         right = output.argmax(axis=1) == labels
-        self.correct = right.sum() if self.correct is None else self.correct + right.sum()
-        if not self.built_in and getattr(gradient, "shape", None) == output.shape:
+        self._tally(right)
+        if getattr(gradient, "shape", None) == output.shape:
             pulled = ~right & (gradient != 0).any(axis=1)
             self.mistakes += pulled.sum()
             favoured = (gradient.argmin(axis=1) == labels) & (gradient.min(axis=1) < 0) & (gradient.max(axis=1) >= 0)
             self.corrected += (pulled & favoured).sum()
 
-    def score(self) -> Score:
+    def so_far(self) -> Score:
         """A user's loss may take labels without wanting the label's output to be the largest, as for an embedding."""
-        loss = float(self.total_loss) / self.samples
-        if self.correct is None or int(self.corrected) < 0.75 * int(self.mistakes):
+        loss = float(self.total_loss) / float(self.total_weight)
+        if not int(self.answers) or int(self.corrected) < 0.75 * int(self.mistakes):
             return Score(loss, None)
-        return Score(loss, math.nan if math.isnan(loss) else int(self.correct) / self.samples)
+        return Score(loss, math.nan if math.isnan(loss) else int(self.correct) / int(self.answers))
+
+    def score(self) -> Score:
+        """The metric sees all samples at once, since one such as F1 is no mean over batches."""
+        score = self.so_far()
+        if self.metric:
+            value = np.asarray(
+                self.metric(*(np.concatenate([to_numpy(a) for a in part]) for part in zip(*self.batches)))
+            )
+            if value.size != 1 or value.dtype.kind not in "biuf":
+                raise TypeError(f"metric(outputs, targets) must return one number, got {value!r}")
+            score.metric, self.batches = float(value.item()), []
+        return score
 
 
 def labelled(dataset: Dataset) -> Dataset:
@@ -103,7 +151,11 @@ def labelled(dataset: Dataset) -> Dataset:
     return dataset
 
 
+def _scores_classes(output: Array, target: Array) -> bool:
+    return output.ndim == 2 and output.shape[1] > 1 and target.shape[1:] in ((), output.shape[1:])
+
+
 def _are_classes(labels: Array) -> bool:
     if labels.ndim == 1:
         return bool((labels == np.floor(labels * 1.0)).all())
-    return labels.ndim == 2 and bool(are_probabilities(labels).all())
+    return labels.ndim == 2 and bool(losses.are_probabilities(labels).all())

@@ -171,6 +171,23 @@ def test_residuals_and_what_ends_a_net(last, case, random, agree):
     agree(net, x if case % 2 else with_oddities(x, random), random, ["shapes"], odd_dy=case % 4 == 2)
 
 
+@pytest.mark.seeds
+def test_transposed_convolution(case, random, agree):
+    groups, rank = 1 + case % 2, 1 if case % 3 == 2 else 2
+    kernel, stride, dilation = (two(random, 1, high)[:rank] for high in (4, 3, 2))
+    options = {"stride": stride, "dilation": dilation, "padding": 1, "output_padding": tuple(s // 2 for s in stride)}
+    layer = dl.ConvTranspose(*(groups * n for n in two(random, 1, 20)), kernel, groups=groups, **options)
+    agree(layer, random.standard_normal((3, layer.in_channels, *two(random, 4, 9)[:rank]), np.float32), random)
+
+
+@pytest.mark.parametrize("channels", [1, 9])
+def test_signals_and_branches(channels, agree):
+    first = dl.FFTConv(channels, channels, (40,), padding=3), dl.MaxPool((2,)), dl.ReLU(), dl.BatchNorm(channels)
+    both = dl.Concat(dl.Sequential(), dl.Conv(channels, 8, (3,), padding=1))
+    net = dl.Sequential(*first, both, dl.AvgPool((2,)), dl.Affine(100, 7), dl.GlobalAvgPool())
+    agree(net, normal(3, channels, 433), np.random.default_rng(0))
+
+
 @pytest.mark.parametrize("conv", [dl.Conv, dl.FFTConv, dl.AutoConv])
 def test_the_papers_net(conv, agree):
     agree(dl.models.mnist_cnn(conv), normal(12, 1, 28, 28), np.random.default_rng(0))
@@ -191,18 +208,19 @@ def test_the_loss(smoothing, monkeypatch):
 SGD = functools.partial(dl.SGD, lr=0.1, momentum=0.9)
 
 
-@pytest.mark.parametrize("make", [dl.Adam, dl.AdamW, SGD, functools.partial(SGD, weight_decay=0.1)])
+@pytest.mark.parametrize("make", [dl.Adam, dl.AdamW, SGD, functools.partial(SGD, weight_decay=0.1, clip=9)])
 def test_an_update_has_the_plain_ones_bits(make, monkeypatch):
     shapes, results, squares, played = [(300, 211), (5,), ()], [], [], guarded.guard(monkeypatch, at_end=True)
     for scope in contextlib.nullcontext(), dl.engine.switched_off():
-        optimizer = make([dl.Parameter(normal(*shape)) for shape in shapes])
+        first, *rest = (dl.Parameter(normal(*shape)) for shape in shapes)
+        optimizer = make([{"params": first, "lr": 0.3}, {"params": rest}])
         for seed in range(3):
             for parameter in optimizer.params:
                 parameter.grad += normal(*parameter.grad.shape, seed=seed)
             with scope:
                 dl.engine.step(optimizer, squares.append)
         results.append(optimizer.state_dict() | {i: p.value + p.grad for i, p in enumerate(optimizer.params)})
-    assert len(played) == 6 and same_state(*results) and squares[:3] == pytest.approx(squares[3:], rel=1e-4)
+    assert len(played) == 9 and same_state(*results) and squares[:3] == pytest.approx(squares[3:], rel=1e-4)
 
 
 @pytest.mark.parametrize("name", ["weight", "bias"])

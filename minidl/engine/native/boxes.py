@@ -8,6 +8,8 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
+
 from ...backend import Array
 from ...layers.windows import Axis
 from ..geometry import Box, Grid
@@ -42,6 +44,11 @@ def boxes(
     groups = max(math.ceil(samples / together), least)
     groups += -groups % SHARES if groups > SHARES else groups % 2 * (groups > 1)  # so that threads get equal shares
     return list(itertools.starmap(Box, itertools.product(cut(samples, groups), *map(cut, grid.outputs, counts, unit))))
+
+
+def as_images(*arrays: Array | None, axis: int = 1) -> list[Array]:
+    """A signal is an image of one row."""
+    return [array if array is None or array.ndim == 4 else np.expand_dims(array, axis) for array in arrays]
 
 
 def read_patch(

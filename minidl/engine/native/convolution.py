@@ -3,10 +3,13 @@
 import functools
 from typing import Any
 
+import numpy as np
+
 from ...backend import Array
 from ...layers.tensors import Shape
 from ..geometry import Plan
 from . import depthwise, direct, mixing, planar, unpadded
+from .boxes import as_images
 from .endings import Gradient, Output
 from .programs import program
 
@@ -17,9 +20,9 @@ def _method(plan: Plan) -> Any:
     return {"filters": dense, "channels": separate, "pixels": planar}[plan.lanes]
 
 
-def _channels_last(plan: Plan, *images: Array | None) -> list[Array]:
-    """Views. Only a planar plan's arrays come as ``(N, C, H, W)``."""
-    return [image.transpose(0, 2, 3, 1) if plan.lanes == "pixels" and image is not None else image for image in images]
+def _images(plan: Plan, *arrays: Array | None) -> list[Array]:
+    """Views, ``(N, H, W, C)``. Only a planar plan's arrays do not come with the channels last."""
+    return as_images(*(np.moveaxis(a, 1, -1) if plan.lanes == "pixels" and a is not None else a for a in arrays))
 
 
 @functools.lru_cache(256)
@@ -29,35 +32,29 @@ def prepared_shape(plan: Plan) -> Shape:
 
 @program
 def prepare(plan: Plan, prepared: Array, weight: Array) -> None:
-    _method(plan).prepare(plan, prepared, weight)
+    """Put the weight in the form that the method needs."""
+    _method(plan).prepare(plan, prepared, *as_images(weight, axis=2))
 
 
 @program
-def forward(
-    plan: Plan, y: Array, winners: Array | None, x: Array, weight: Array | None, prepared: Array, bias: Array | None
-) -> None:
-    """Given the ``weight``, it first fills ``prepared`` with it, in the form that the method needs."""
+def forward(plan: Plan, y: Array, winners: Array, x: Array, weight: Array | None, prepared: Array, bias: Array) -> None:
+    """Given the ``weight``, it first prepares it."""
     if weight is not None:
-        _method(plan).prepare(plan, prepared, weight)
-    y, x = _channels_last(plan, y, x)
+        _method(plan).prepare(plan, prepared, *as_images(weight, axis=2))
+    y, winners, x = _images(plan, y, winners, x)
     _method(plan).forward(plan, Output(plan, y, winners, bias), x, prepared)
 
 
 @program
 def backward(
-    plan: Plan,
-    dx: Array | None,
-    dweight: Array,
-    dbias: Array | None,
-    dy: Array,
-    y: Array | None,
-    winners: Array | None,
-    x: Array,
-    weight: Array,
-    prepared: Array,
+    plan: Plan, dx: Array, dweight: Array, dbias: Array, dy: Array, y: Array, winners: Array, *inputs: Array
 ) -> None:
-    """It adds to ``dweight`` and ``dbias``. ``y`` is given if a ReLU made it."""
-    dx, dy, y, x = _channels_last(plan, dx, dy, y, x)
+    """``inputs`` are ``x``, the weight and its prepared form. ``y`` is given if a ReLU made it."""
+    x, weight, prepared = inputs
+    (dx, dy, y, winners, x), (dweight, weight) = (
+        _images(plan, dx, dy, y, winners, x),
+        as_images(dweight, weight, axis=2),
+    )
     gradient = Gradient(plan, dy, y, winners, dbias)
     _method(plan).backward(plan, gradient, dx, dweight, x, weight, prepared)
     gradient.finish()

@@ -78,7 +78,8 @@ def forward(plan: Plan, output: Output, x: Array, kernels: Array) -> None:
 def backward(
     plan: Plan, gradient: Gradient, dx: Array | None, dweight: Array, x: Array, weight: Array, kernels: Array
 ) -> None:
-    _weight_gradient(plan, gradient, dweight, x)
+    if dweight is not None:
+        _weight_gradient(plan, gradient, dweight, x)
     if dx is not None:
         _input_gradient(plan, gradient, dx, weight)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...backend import Array
 from ..geometry import Box, Grid
-from .boxes import add_patch, apart, boxes, clear_for, read_patch, windows
+from .boxes import add_patch, apart, as_images, boxes, clear_for, read_patch, windows
 from .elementwise import PIECE, copy, pieces
 from .llvm import Vector, vector, where
 from .programs import constant, cut, in_parallel, program, scratch
@@ -65,7 +65,7 @@ def _boxes(grid: Grid, x: Array) -> list[Box]:
 
 @program
 def forward(options: tuple[Grid, bool], y: Array, winners: Array | None, x: Array) -> None:
-    grid, maximum = options
+    (grid, maximum), (y, winners, x) = options, as_images(y, winners, x)
     first_down, first_across = (
         constant(np.maximum(axis.before - axis.stride * np.arange(outputs), 0) * step)
         for axis, outputs, step in zip(grid.axes, grid.outputs, (grid.cols.kernel, 1))
@@ -81,6 +81,8 @@ def forward(options: tuple[Grid, bool], y: Array, winners: Array | None, x: Arra
 
 @program
 def backward(grid: Grid, dx: Array, dy: Array, winners: Array | None) -> None:
+    dx, dy, winners = as_images(dx, dy, winners)
+
     def spread(box: Box, dpatch: Array, add: bool) -> None:
         if winners is None:
             _to_all(dy[box], out=_taps_first(dpatch, grid), add=add, taps=grid.taps)
@@ -102,6 +104,7 @@ def backward(grid: Grid, dx: Array, dy: Array, winners: Array | None) -> None:
 @program
 def global_forward(_: None, y: Array, x: Array) -> None:
     """Rows are added up first, since two short sums lose less to rounding than one long one."""
+    (x,) = as_images(x)
     for samples in in_parallel(pieces(len(x), x.size)):
         for some in cut(samples.stop - samples.start, math.ceil(x[samples, 0].size / PIECE)):
             images, means = x[samples][some], y[samples][some]
@@ -114,5 +117,6 @@ def global_forward(_: None, y: Array, x: Array) -> None:
 
 @program
 def global_backward(_: None, dx: Array, dy: Array) -> None:
+    (dx,) = as_images(dx)
     for samples in in_parallel(pieces(len(dx), dx.size)):
         _share(dy[samples, None, None], float(dx.shape[1] * dx.shape[2]), out=dx[samples])

@@ -1,0 +1,34 @@
+"""A table of learnt rows."""
+
+import math
+
+from ..backend import Array, array_module, on_gpu
+from ..validation import as_numbers, require_int
+from .base import Layer
+from .mode import is_training
+from .tensors import Parameter, checked_dy, checked_inputs, initial
+
+
+class Embedding(Layer):
+    """``y = weight[x]``: whole numbers in, rows out. Its input has no gradient, so ``backward`` returns ``None``."""
+
+    def __init__(self, count: int, features: int):
+        self.count, self.features = require_int("count", count), require_int("features", features)
+        self.weight = Parameter(initial((self.count, self.features), normal=True))
+
+    def forward(self, x: Array) -> tuple[Array, Array]:
+        x, xp = as_numbers(x), array_module(x)
+        if x.dtype.kind not in "iu":
+            raise TypeError(f"expected whole numbers, got {x.dtype}: pass x.astype(int)")
+        x = x.astype("int64", copy=False)
+        weight, known = checked_inputs(x[..., None][:0], self.weight)[1], (x >= 0) & (x < self.count)
+        if on_gpu(x) and is_training():  # looking would make the GPU wait, so a wrong number gives NaN, which stops fit
+            return xp.where(known[..., None], weight[x], math.nan), x
+        if not known.all():
+            raise ValueError(f"expected numbers from 0 to {self.count - 1}, got {x[~known][0]}")
+        return weight[x], x
+
+    def backward(self, dy: Array, x: Array) -> None:
+        """``grad[x] += dy`` would count a number that appears twice only once."""
+        dy = checked_dy(dy, (*x.shape, self.features), self.weight.grad)
+        array_module(x).add.at(self.weight.grad, x, dy)
