@@ -3,7 +3,7 @@
 import numpy as np
 
 from .backend import Array, array_module, device_of, move, to_numpy
-from .validation import as_floats, as_numbers, require_float
+from .validation import as_floats, as_numbers, require_float, require_int
 
 
 def softmax(logits: Array, axis: int = -1) -> Array:
@@ -38,6 +38,8 @@ def cross_entropy(
     if ignore is not None:
         target = target * (labels != ignore)[:, None]
     log_p, count = _log_softmax(logits, 1), label_count(logits, labels, weights, ignore)
+    if weights is not None:  # smoothing gives weight to a batch whose own labels have none
+        target = target * (count > np.finfo(logits.dtype).tiny)
     loss = (target * xp.where(target == 0, target, log_p)).sum() / -count  # a class masked by -inf adds nothing
     return xp.asarray(loss), (xp.exp(log_p) * target.sum(axis=1, keepdims=True) - target) / count
 
@@ -57,6 +59,8 @@ def check_labels(
     """Raise unless these host labels, and the options, suit logits of that shape."""
     if len(logits_shape) < 2 or 0 in logits_shape:
         raise ValueError(f"expected logits of shape (N, classes) or (N, classes, ...), got {logits_shape}")
+    if ignore is not None:
+        require_int("ignore", ignore, least=-(2**63))
     classes, numbers_shape = logits_shape[1], (logits_shape[0], *logits_shape[2:])
     if labels.shape == numbers_shape:
         whole = labels == np.floor(labels) if labels.dtype.kind == "f" else True
@@ -69,7 +73,12 @@ def check_labels(
             )
     elif labels.shape != logits_shape or ignore is not None:
         also = "" if ignore is not None else f" or {logits_shape}"
-        raise ValueError(f"expected labels of shape {numbers_shape}{also}, got {labels.shape}")
+        hint = ""
+        if len(logits_shape) > 2 and labels.shape in (logits_shape[:1], logits_shape[:-1]):
+            hint = (
+                "; is a Flatten() missing?" if labels.ndim == 1 else "; the classes must be along axis 1 of the logits"
+            )
+        raise ValueError(f"expected labels of shape {numbers_shape}{also}, got {labels.shape}{hint}")
     elif not (good := are_probabilities(labels)).all():
         at = np.argwhere(~good)[0, 0]
         raise ValueError(f"each row of labels must be probabilities that add up to 1, but row {at} is {labels[at]}")

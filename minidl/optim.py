@@ -24,8 +24,8 @@ class Optimizer:
 
     weight_decay = 0.0
 
-    def __init__(self, params: Params, lr: Rate, slots: tuple[str, ...], clip: float | None):
-        given = list(params)
+    def __init__(self, params: Params, lr: Rate, slots: tuple[str, ...], clip: float | None = None):
+        given = [params] if isinstance(params, dict) else list(params)
         grouped = bool(given) and all(isinstance(item, dict) for item in given)
         self.groups = [self._checked_group(group) for group in (given if grouped else [{"params": given}])]
         self.params: list[Parameter] = [parameter for group in self.groups for parameter in group["params"]]
@@ -44,7 +44,7 @@ class Optimizer:
             raise ValueError(
                 f"a group of {type(self).__name__} has params and may have {sorted(options)}, got {list(group)}"
             )
-        params = [group["params"]] if isinstance(group["params"], Parameter) else list(group["params"])
+        params = list(group["params"]) if isinstance(group["params"], Iterable) else [group["params"]]
         for parameter in params:
             if not isinstance(parameter, Parameter):
                 raise TypeError(f"expected Parameters, as from net.parameters(), got a {type(parameter).__name__}")

@@ -109,6 +109,8 @@ def images(x: Array, titles: Sequence[object] = (), path: PathLike | None = None
     """
     given, x = to_numpy(x).shape, to_numpy(x).astype(np.float64)
     x = x[:, None] if x.ndim == 3 else x
+    if x.ndim == 4 and x.shape[3] in (1, 3) and min(x.shape[1:3]) > 3:
+        raise ValueError(f"shape {given} has the channels last: pass x.transpose(0, 3, 1, 2)")
     if x.ndim == 4 and x.shape[1] not in (1, 3) and not isinstance(titles, str):
         titles = [f"{t}, {c}" for t in titles for c in range(x.shape[1])] if len(titles) == len(x) else titles
         x = x.reshape(-1, 1, *x.shape[2:])
@@ -117,8 +119,8 @@ def images(x: Array, titles: Sequence[object] = (), path: PathLike | None = None
     if len(x) > MOST_PICTURES:
         raise ValueError(f"shape {given} makes {len(x)} pictures, and at most {MOST_PICTURES} fit: pass a slice")
     x = np.ma.masked_invalid(x)
-    if not (x.min() > -0.25 and 0.25 < x.max() < 1.25):
-        low, high = (extreme(axis=(1, 2, 3), keepdims=True) for extreme in (x.min, x.max))
+    low, high = (extreme(axis=(1, 2, 3), keepdims=True) for extreme in (x.min, x.max))
+    if x.max() < 0.25 or ((low < -0.25) | (high > 1.25)).mean() >= 0.5:
         x = (x - low) / (high - low + (high == low))
     rows, columns = _grid_shape(len(x))
     wrapped = ["\n".join(textwrap.fill(line, 20) for line in str(title).splitlines()) for title in titles]

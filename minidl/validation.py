@@ -57,7 +57,10 @@ def in_type(x: Array, dtype: Any) -> Array:
 
 def refuse_raw_pixels(x: Array) -> None:
     if x.dtype == np.uint8:
-        raise TypeError("expected floats, got uint8 pixels: divide by 255 first, as in x.astype('float32') / 255")
+        raise TypeError(
+            "expected floats, got uint8 pixels: divide by 255 first, as in x.astype('float32') / 255. "
+            "Bytes to look up need x.astype(int)"
+        )
 
 
 def require_images(x: Array) -> None:

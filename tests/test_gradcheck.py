@@ -243,6 +243,10 @@ def test_a_lookup(returns_zeros):
 def test_whole_numbers_that_are_only_numbers_still_have_their_gradient_checked():
     for layer in dl.Affine(2, 2), dl.ReLU():
         assert "the input" in dl.gradcheck(layer, np.array([[-1, -2]])).errors
+    broken = dl.Affine(2, 2)
+    broken.backward = lambda dy, cache: 0 * dy
+    with pytest.raises(dl.GradientError, match="zero everywhere"):
+        dl.gradcheck(broken, np.array([[1, 2]]))
 
 
 @pytest.mark.parametrize("slots", [False, True])

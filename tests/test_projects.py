@@ -42,6 +42,7 @@ def test_worked_values():
     close(loss, np.log(2))
     close(gradient, [[-1 / 8, 1 / 8], [3 / 8, -3 / 8], [0, 0]])
     assert dl.softmax_loss(np.ones((1, 2)), [9], ignore=9)[0] == 0
+    assert dl.softmax_loss(np.ones((1, 2)), [0], weights=[0, 1], label_smoothing=0.1)[0] == 0
 
 
 @pytest.mark.parametrize("size", [(8, 6), (7, 9)])
@@ -63,6 +64,17 @@ def test_named_layers(prepare):
         net(normal(1, 5))
     with pytest.raises(KeyError, match="only 0, fc, head"):
         net["tail"]
+
+
+def test_names_cannot_come_apart_from_their_layers():
+    net = dl.Sequential(body=dl.Affine(2, 2), head=dl.Affine(2, 1))
+    net.names = net.labels = net.named = ["cat"]
+    assert "head" in net and list(net.state_dict())[-1] == "head.bias" and "head=Affine(2, 1)" in repr(net)
+    with pytest.raises(AttributeError, match=r'net\["head"\] = '):
+        net.head = dl.Affine(2, 7)
+    net.layers.append(dl.Tanh())
+    with pytest.raises(ValueError, match="cannot grow"):
+        net.state_dict()
 
 
 def test_whole_numbers_stay_whole(device, tmp_path):
@@ -153,6 +165,12 @@ def test_flips_move_both_alike(flip, axes, device):
     assert ways.any(axis=0).all() and ways.any(axis=1).all() and np.array_equal(classes, moved[:, 0] > 0)
 
 
+def test_a_checkpoint_tells_one_watch_from_another(tmp_path):
+    fit_briefly(patience=1, watch=lambda record: record.loss, checkpoint=tmp_path / "run")
+    with pytest.raises(ValueError, match="watch was"):
+        fit_briefly(patience=1, watch=lambda record: -record.accuracy, checkpoint=tmp_path / "run")
+
+
 def test_text_labels_and_shares():
     labels = ["rare"] * 4 + ["common"] * 95 + ["lone"]
     data = dl.Dataset(normal(100, 2), labels)
@@ -185,6 +203,10 @@ def fit_briefly(**options):
         (lambda: dl.Adam([{"params": small_net().parameters(), "weight_decay": 1}]), r"may have \['lr'\]"),
         (lambda: dl.Dataset(normal(2, 1), ["a", None]), "all numbers or all text"),
         (lambda: dl.Dataset(normal(1, 1), ["a"], ["b"]), "not one of the classes"),
+        (lambda: dl.softmax_loss(normal(2, 3), [0, 1], ignore=[0, 1]), "whole number"),
+        (lambda: dl.softmax_loss(normal(2, 5, 3), np.zeros((2, 5))), "along axis 1"),
+        (lambda: fit_briefly(metric="accuracy"), "must be a function"),
+        (lambda: fit_briefly(augment=lambda x, y=None: (x, y)), "required argument"),
         (lambda: fit_briefly(patience=2), "validation data"),
         (lambda: fit_briefly(augment=lambda x, y: x), r"must return \(x, y\)"),
         (lambda: fit_briefly(augment=lambda x, y: (x, y + 1)), "from 0 to 2"),

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import itertools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -57,23 +56,22 @@ def input_names(x: Any) -> list[str]:
 
 
 def widened(layer: Layer, x: Any) -> Any:
-    """``x`` in float64, but for whole numbers to which the layer gives no gradient: it must be looking those up."""
+    """``x`` in float64, but for whole numbers that the layer looks up: it refuses a fraction there, or ignores it."""
     given = [part.astype("float64") if part.dtype.kind == "f" else part for part in parts(x)]
-    gradients: Any = [1] * len(given)
-    if any(part.dtype.kind != "f" for part in given) and not isinstance(layer, LossLayer):
-        with contextlib.suppress(TypeError, ValueError), np.errstate(all="ignore"):  # it may insist on floats
-            probe = duplicate(layer)
-            y, cache = checked_forward(probe, like(x, (part.copy() for part in given)))
-            noise = np.random.default_rng(0).standard_normal
-            dx = probe.backward(like(y, (move(noise(part.shape), device_of(part)) for part in parts(y))), cache)
-            sure = all(part.dtype == "float64" for part in parts(y))  # a ReLU too can give only zeros
-            gradients = (
-                [None] * len(given)
-                if dx is None
-                else [g if g is None or not sure or to_numpy(g).any() else None for g in parts(dx)]
-            )
-    pairs: Any = itertools.zip_longest(given, gradients[: len(given)], fillvalue=1)
-    return like(x, (part if gradient is None else part.astype("float64") for part, gradient in pairs))
+
+    def outputs(arrays: list[Array]) -> list[Array] | None:
+        with contextlib.suppress(TypeError, ValueError, IndexError), np.errstate(all="ignore"):
+            seed(0)
+            return [to_numpy(y) for y in parts(checked_forward(duplicate(layer), like(x, copy.deepcopy(arrays)))[0])]
+        return None
+
+    def is_looked_up(i: int) -> bool:
+        if given[i].dtype.kind == "f" or isinstance(layer, LossLayer) or (whole := outputs(given)) is None:
+            return False
+        moved = outputs([part + 0.25 if j == i else part for j, part in enumerate(given)])
+        return moved is None or all(a.dtype == "float64" and np.array_equal(a, b) for a, b in zip(whole, moved))
+
+    return like(x, [part if is_looked_up(i) else part.astype("float64") for i, part in enumerate(given)])
 
 
 class Trial:

@@ -60,13 +60,13 @@ class RandomAffine:
             require_float("scale", scale),
         )
         self.flip, self.move_targets = flip, move_targets
-        if flip not in FLIPS:
+        if flip not in tuple(FLIPS):
             raise ValueError(f'flip must be True for left and right, "vertical", "both" or False, got {flip!r}')
         if self.scale >= 1:
             raise ValueError(f"scale must be below 1, as in 0.1 for sizes from 90% to 110%, got {scale}")
 
     def __call__(self, x: Array, y: Array = None) -> Any:
-        """The moved images. Given targets ``y``, ``(N, H, W)`` or ``(N, C, H, W)``, both; whole numbers never blend."""
+        """The moved images. Given targets ``y``, ``(N, H, W)`` or ``(N, C, H, W)``, both; integers never blend."""
         x = as_floats(x)
         require_images(x)
         turn, down, across, zoom = (2 * uniform((4, len(x)), like=x) - 1).astype(x.dtype)  # each (N,)
@@ -79,6 +79,8 @@ class RandomAffine:
         if y is None:
             motions.get([]).extend([motion] * self.move_targets)
             return motion.apply(x)
+        if not self.move_targets:
+            return motion.apply(x), y
         y = as_numbers(y, "y")
         if y.ndim not in (3, 4) or len(y) != len(x) or y.shape[-2:] != x.shape[2:]:
             raise ValueError(f"expected {len(x)} targets of the images' size {x.shape[2:]}, got shape {y.shape}")

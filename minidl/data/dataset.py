@@ -105,6 +105,8 @@ def _numbered(y: Any, classes: Sequence[str] | None) -> tuple[Array, Sequence[st
     if on_gpu(y) or np.asarray(y).dtype.kind not in "UOT":
         return y, classes
     given = np.asarray(y, object)
+    if all(isinstance(label, int | float | np.number) for label in given.flat):
+        return np.array(given.tolist()), classes
     for i, label in enumerate(given.flat):
         if not isinstance(label, str):
             raise TypeError(f"labels must be all numbers or all text, got {label!r} at index {i}")

@@ -113,7 +113,7 @@ class Pass:
 
     def _row(self, net: Sequential, x: Array) -> Done:
         net.check_input(x)
-        layers, labels = list(map(uncompiled, net.layers)), net.labels()
+        layers, labels = list(map(uncompiled, net.layers)), net._keys()
         ours = [layer if is_as_written(layer) else None for layer in layers]
         position, steps = 0, []
         while position < len(layers):

@@ -17,17 +17,17 @@ class Sequential(Layer):
     """Layers in a row. Each is known by its number, or by the name that it is given."""
 
     _unnamed = "layers"
-    names: Sequence[str] = ()  # of the last so many layers
+    _names: Sequence[str] = ()  # of all the layers, if any is named
 
     def __init__(self, /, *layers: Layer, **named: Layer):
         self.layers = [_require_layer(f"layer {key}", layer) for key, layer in (*enumerate(layers), *named.items())]
         if named:
-            self.names = [_require_name(name) for name in named]
+            self._names = [*map(str, range(len(layers))), *map(_require_name, named)]
 
     def forward(self, x: Array) -> tuple[Array, list[Any]]:
         self.check_input(x)
         caches = []
-        for key, layer in zip(self.labels(), self.layers):
+        for key, layer in zip(self._keys(), self.layers):
             with blame(key, layer):
                 x, cache = checked_forward(layer, x)
             caches.append(cache)
@@ -57,7 +57,7 @@ class Sequential(Layer):
         """A ``backward`` that has only forgotten its ``return`` must not leave earlier layers untrained in silence."""
         if any(earlier.parameters() for earlier in self.layers[: self.layers.index(layer)]):
             raise TypeError(
-                f"{type(layer).__name__}.backward returned None, so the layers before it cannot learn: "
+                f"{type(layer).__name__} returned None from backward, so the layers before it cannot learn: "
                 "return dx, or put those layers in Frozen"
             )
 
@@ -66,25 +66,23 @@ class Sequential(Layer):
         if getattr(x, "dtype", None) == "uint8" and self.tensors():
             refuse_raw_pixels(x)
 
-    def labels(self) -> list[str]:
-        return [*map(str, range(len(self.layers) - len(self.names))), *self.names]
-
-    @property
-    def named(self) -> dict[str, Layer]:
-        return dict(zip(self.names, self.layers[len(self.layers) - len(self.names) :]))
+    def _keys(self) -> Sequence[str]:
+        if self._names and len(self._names) != len(self.layers):
+            raise ValueError("a Sequential with names cannot grow or shrink: build a new one")
+        return self._names or list(map(str, range(len(self.layers))))
 
     def _members(self) -> dict[str, Any]:
-        return super()._members() | {"": dict(zip(self.labels(), self.layers))}
+        return super()._members() | {"": dict(zip(self._keys(), self.layers))}
 
     def _steps(self, caches: list[Any]) -> list[tuple[str, Layer, Any]]:
         if len(caches) != len(self.layers):
             raise ValueError(f"this net has {len(self.layers)} layers, but the cache is from one of {len(caches)}")
-        return list(zip(self.labels(), self.layers, caches))
+        return list(zip(self._keys(), self.layers, caches))
 
     def _position(self, index: int | str) -> int:
-        if isinstance(index, str) and index not in self.labels():
-            raise KeyError(f"there is no layer {index!r}, only {', '.join(self.labels())}")
-        return self.labels().index(index) if isinstance(index, str) else operator.index(index)
+        if isinstance(index, str) and index not in self._keys():
+            raise KeyError(f"there is no layer {index!r}, only {', '.join(self._keys())}")
+        return self._keys().index(index) if isinstance(index, str) else operator.index(index)
 
     @overload
     def __getitem__(self, index: int | str) -> Layer: ...
@@ -93,15 +91,23 @@ class Sequential(Layer):
     def __getitem__(self, index: int | str | slice) -> Layer:
         if not isinstance(index, slice):
             return self.layers[self._position(index)]
-        part = list(zip(self.labels(), self.layers))[index]
+        part = list(zip(self._keys(), self.layers))[index]
         if (index.step or 1) < 0:  # named layers cannot stand before numbered ones
             return Sequential(*self.layers[index])
         return Sequential(
-            *(layer for key, layer in part if key.isdecimal()), **{k: v for k, v in part if k in self.names}
+            *(layer for key, layer in part if key.isdecimal()), **{k: v for k, v in part if not k.isdecimal()}
         )
 
     def __setitem__(self, index: int | str, layer: Layer) -> None:
         self.layers[self._position(index)] = _require_layer(f"layer {index}", layer)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._names:  # it would be saved in that layer's place, but never run
+            raise AttributeError(f'to replace a layer, write net["{name}"] = ...')
+        super().__setattr__(name, value)
+
+    def __contains__(self, item: object) -> bool:
+        return item in self._names or item in self.layers
 
     def __iter__(self) -> Iterator[Layer]:
         return iter(self.layers)

@@ -19,7 +19,9 @@ class Embedding(Layer):
     def forward(self, x: Array) -> tuple[Array, Array]:
         x, xp = as_numbers(x), array_module(x)
         if x.dtype.kind not in "iu":
-            raise TypeError(f"expected whole numbers, got {x.dtype}: pass x.astype(int)")
+            raise TypeError(
+                f"expected whole numbers, got {x.dtype}: pass x.astype(int), with no other layer before this one"
+            )
         x = x.astype("int64", copy=False)
         weight, known = checked_inputs(x[..., None][:0], self.weight)[1], (x >= 0) & (x < self.count)
         if on_gpu(x) and is_training():  # looking would make the GPU wait, so a wrong number gives NaN, which stops fit

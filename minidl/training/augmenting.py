@@ -29,11 +29,11 @@ class Augmenter:
                 raise TypeError(f"augment(x, y) must return (x, y), got a {type(pair).__name__}")
             return pair
         if len(self.target_shape) < 2:
-            return self.augment(x), y
+            return self._one_argument(x), y
         made: list[Motion] = []
         context = contextvars.copy_context()
         context.run(motions.set, made)
-        changed, moved = context.run(self.augment, x.copy()), y
+        changed, moved = context.run(self._one_argument, x.copy()), y
         for motion in made:
             self._require_picture(motion, len(y))
             pictures = moved.reshape(len(y), -1, *self.target_shape[-2:])
@@ -42,6 +42,11 @@ class Augmenter:
             kept = (changed == x).reshape(len(x), -1).all(axis=1)
             moved = array_module(y).where(kept.reshape(-1, *[1] * (y.ndim - 1)), y, moved)
         return changed, moved
+
+    def _one_argument(self, x: Array) -> Array:
+        if isinstance(changed := self.augment(x), tuple):
+            raise TypeError("augment(x) must return one array; to change the targets too, make y a required argument")
+        return changed
 
     def _require_picture(self, motion: Motion, samples: int) -> None:
         (height, width), (rows, cols) = motion.size, self.target_shape[-2:]

@@ -32,8 +32,12 @@ class Best:
             self.net.load_state_dict(self.state)
 
     def _epochs_since(self, records: list[Record]) -> int:
+        values = self.values(records)
+        return len(values) - 1 - values.index(min(values))
+
+    def values(self, records: list[Record]) -> list[float]:
         given = [self.watch(record) for record in records]
-        values = [math.inf if math.isnan(value) else value for value in given if value is not None]
+        values = [math.inf if math.isnan(value) else float(value) for value in given if value is not None]
         if len(values) < len(given):
             raise ValueError(f"watch must give a number for each record, but gave None for {records[-1]}")
-        return len(values) - 1 - values.index(min(values))
+        return values

@@ -54,6 +54,7 @@ class Checkpoint:
             "generator": rng().bit_generator.state,
             "records": [dataclasses.asdict(record) for record in records],
             "stopped": stopped,
+            "watched": self.best and self.best.values(records),
             "lr": _known_by(self.optimizer.lr, last),
             "group_lrs": [_known_by(group.get("lr"), last) for group in self.optimizer.groups],
         }
@@ -74,6 +75,8 @@ class Checkpoint:
             if mismatch := self._mismatch(header, tensors):
                 raise ValueError(f"it is from a different {mismatch}: choose another path, or delete it")
             records = [Record(**record) for record in header["records"]]
+            if self.best and (detail := difference(header.get("watched"), self.best.values(records), "watch")):
+                raise ValueError(f"it is from a different run ({detail}): choose another path, or delete it")
             if len(records) > epochs:
                 raise ValueError(f"it already holds {len(records)} epochs, more than the {epochs} asked for")
             if len(records) < epochs:

@@ -54,6 +54,9 @@ def fit(
         patience and validation is None and watch is held_out_loss
     ):
         raise ValueError("early stopping needs patience, and either validation data or something else to watch")
+    for name, function in {"loss": loss, "metric": metric, "augment": augment, "watch": watch}.items():
+        if function is not None and not callable(function):
+            raise TypeError(f"{name} must be a function, got {function!r}")
     best = None if patience is None else Best(net, patience, watch)
 
     def go_on(records: list[Record], saved: Checkpoint | None = None, stopped: bool = False) -> list[Record]:
