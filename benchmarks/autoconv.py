@@ -11,7 +11,7 @@ from tqdm import tqdm
 import minidl as dl
 from minidl.engine import choice, convolving, passes
 
-TUNING_SEED, CHECK_SEED = 1, 4  # the constants in choice.py were set on the first 400 shapes of the first
+TUNING_SEED, CHECK_SEED = 1, 5  # the constants in choice.py were set on the first 400 shapes of the first
 
 
 def random_cases(seed):

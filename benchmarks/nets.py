@@ -73,7 +73,7 @@ OTHERS = {net.__name__: net for net in (odd, strided, bottlenecks, lenet, dense,
 
 def steps_in_a_call(name, samples):
     """Enough to make it no small job, which would run plain."""
-    return 200 if name in ("lenet", "dense") else max(20, 512 // samples)
+    return 200 if name in ("lenet", "dense", "spectral") else max(20, 512 // samples)
 
 
 def build(name, conv="AutoConv"):

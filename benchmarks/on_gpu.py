@@ -8,7 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 STEPS = [
     ["-c", "import minidl; print('on', minidl.resolve_device('cuda'))"],
-    ["-m", "pytest", "-k", "cuda"],
+    ["-m", "pytest", "-o", "addopts=", "-k", "cuda"],
     ["benchmarks/speed.py", "gpu", "--rounds", "5"],
     ["examples/train_mnist.py", "--device", "cuda"],
 ]

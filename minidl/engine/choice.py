@@ -17,6 +17,7 @@ MOVE = 14  # to copy a vector of pixels in or out
 WINOGRAD_PIXEL = 2  # to transform one pixel of a tile
 FOURIER_PASS = 6  # the same, for one pass of an FFT
 FETCH = 30  # to bring a vector of spectra from beyond the cache
+RADIX = 12.5  # a pass of up to 12 costs the same, and one of 16 as much as two
 CACHED_PIXELS = 10_000  # in a tile that stays in the cache
 
 PLAIN_FFT = 6  # the plain FFTConv takes about so many times as long as the best plan, whether or not that fits
@@ -111,15 +112,15 @@ def _direct_cost(plan: Plan) -> float:
 def _tiled_cost(plan: Plan) -> float:
     _, groups, channels, filters, _, _ = plan.shape
     pixels, points, tiles = math.prod(plan.tile), _points(plan), math.prod(tile_counts(plan))
-    passes = sum(math.ceil(math.log(size, 12.5)) for size in (plan.tile[0], plan.tile[1] // 2))
+    passes = sum(math.ceil(math.log(size, RADIX)) for size in (plan.tile[0], plan.tile[1] // 2))
+    passes += 2 * (plan.lanes == "filters")  # for the shadows, and the copy beside them
     transform = WINOGRAD_PIXEL if plan.method == "winograd" else FOURIER_PASS * passes
     transform = pixels * (transform + MOVE + FETCH * (pixels > CACHED_PIXELS))
     if plan.lanes == "filters":
         inputs, maps = _vectors(groups * channels), _vectors(groups * filters)
-        products = (
-            _product(tiles, channels, filters) + _product(channels, tiles, filters) + _product(tiles, filters, channels)
-        )
-        products = products if plan.shape.training else _product(tiles, channels, filters)
+        products = _product(tiles, channels, filters)
+        if plan.shape.training:
+            products += _product(channels, tiles, filters) + _product(tiles, filters, channels)
         mixing, kernels = points * groups * products, channels * maps
         mixing += FETCH * points * (kernels + tiles * (inputs + maps) * (points * kernels > CACHED_PIXELS / 2))
     elif plan.lanes == "channels":

@@ -23,8 +23,7 @@ def match_scores(image: Array, template: Array) -> Array | None:
     if len(image) > choice.MOST_PLANE_PAIRS or not (plan := choice.choose(shape, "auto", "pixels")):
         return None
     exact = np.ascontiguousarray(image, np.result_type(image, np.float32))
-    with np.errstate(over="ignore"):
-        x = exact.astype(np.float32, copy=False)
+    x = exact if exact.dtype == np.float32 else exact.clip(-1e10, 1e10).astype(np.float32)  # which cannot overflow
     if exact.itemsize > 8 or not 1e-9 < (peak := kernels.elementwise.peak(x)) < 1e9:
         return None
 

@@ -80,23 +80,27 @@ def relu(layer: ReLU, x: Array, following: Sequence[Any], purpose: Purpose) -> D
 
 def add(a: Array, b: Array | None, relu: bool) -> Done:
     """Its backward pass gives the gradient that both terms share."""
-    lay_out, as_given = (np.ascontiguousarray, np.asarray) if a.flags.c_contiguous else (channels_last, channels_second)
-    a = lay_out(a)
-    y = memory.empty(a.shape)
-    native().elementwise.add(relu, y, a, None if b is None else lay_out(b))
+    shape, order = a.shape, sorted(range(a.ndim), key=lambda axis: -a.strides[axis])  # any order in memory will do
+    back = sorted(range(a.ndim), key=order.__getitem__)
+
+    def laid_out(array: Array) -> Array:
+        return np.ascontiguousarray(array.transpose(order))
+
+    y = memory.empty((a := laid_out(a)).shape)
+    native().elementwise.add(relu, y, a, None if b is None else laid_out(b))
 
     def backward(dy: Array, need_dx: bool) -> Array:
-        dx = dy = lay_out(checked_dy(dy, as_given(y).shape, y))
+        dx = dy = laid_out(checked_dy(dy, shape, y))
         if relu:
             dx = memory.empty(y.shape)
             native().elementwise.relu_backward(None, dx, dy, y)
-        return as_given(dx)
+        return dx.transpose(back)
 
-    return Done(as_given(y), backward)
+    return Done(y.transpose(back), backward)
 
 
 def flatten(layer: Any, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:
-    if x.ndim < 3 or x.flags.c_contiguous or layer.shape != (-1,):
+    if x.ndim < 3 or x.flags.c_contiguous or x.strides[1] != 4 or layer.shape != (-1,):
         return None
     samples, channels, *size = x.shape
     y = transposed(channels_last(x).reshape(samples, -1, channels)).reshape(samples, -1)
@@ -135,21 +139,19 @@ def batch_norm(layer: BatchNorm, x: Array, following: Sequence[Any], purpose: Pu
     (weight, bias, mean, variance), kernels = tensors, native().normalisation
     x, relu, training = channels_last(x), is_next(following, ReLU), is_training()
     y, rows = memory.empty(x.shape), x.reshape(-1, layer.features)
-    with np.errstate(all="ignore"):
-        if training:
-            mean, variance = np.array(kernels.statistics(rows), np.float32)
-            layer.track(mean, variance, len(rows))
-        mean, inverse = mean.copy(), 1 / np.sqrt(variance + layer.eps)
-        gain = weight * inverse
+    if training:
+        mean, variance = np.array(kernels.statistics(rows), np.float32)
+        layer.track(mean, variance, len(rows))
+    mean, inverse = mean.copy(), 1 / np.sqrt(variance + layer.eps)
+    gain = weight * inverse
     kernels.forward(relu, y.reshape(rows.shape), rows, mean, gain, bias)
 
     def backward(dy: Array, need_dx: bool) -> Array:
         gradient = [array.reshape(rows.shape) for array in (matching_dy(dy, y), y)[: 1 + relu]]
-        with np.errstate(all="ignore"):
-            dbias, moment = kernels.slopes(rows, mean, *gradient)
-            layer.bias.grad += dbias
-            layer.weight.grad += moment * inverse
-            drift = (np.array([dbias, moment * inverse * inverse]) / len(rows)).astype(np.float32) if training else None
+        dbias, moment = kernels.slopes(rows, mean, *gradient)
+        layer.bias.grad += dbias
+        layer.weight.grad += moment * inverse
+        drift = (np.array([dbias, moment * inverse * inverse]) / len(rows)).astype(np.float32) if training else None
         if not need_dx:
             return None
         dx = memory.empty(x.shape)

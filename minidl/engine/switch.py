@@ -19,7 +19,7 @@ from ..backend import Array
 from ..layers.base import Layer
 from ..layers.conv_base import ConvBase
 from ..layers.pooling import AvgPool, MaxPool
-from ..layers.tensors import Shape
+from ..layers.tensors import Buffer, Shape
 from ..layers.transposed import ConvTranspose
 from .interrupts import undisturbed
 
@@ -91,25 +91,20 @@ def effort(net: Any, x_shape: Shape) -> float:
     """Roughly the nanoseconds that the plain layers would take for a forward pass."""
     samples, pixels, total = math.prod(x_shape[:1]), math.prod(x_shape[2:]), 0.0
     for layer in _innermost(net):
-        weights = layer.weight.value.size if hasattr(getattr(layer, "weight", None), "value") else 0
+        weights = layer.weight.value.size if isinstance(getattr(layer, "weight", None), Buffer) else 0
         if isinstance(layer, ConvBase | MaxPool | AvgPool):
-            pixels = math.ceil(pixels / _stride(layer))
-        if isinstance(
-            layer, ConvBase | ConvTranspose
-        ):  # a copy for im2col, the product, and Python's time for each group
-            total += samples * pixels * weights * (layer.groups / layer.out_channels + 1 / 16) + 5e4 * layer.groups
+            pixels = math.ceil(pixels / _stride(layer, len(x_shape) - 2))
+        if isinstance(layer, ConvBase | ConvTranspose):
+            copies, products, calls = layer.groups / layer.out_channels, 1 / 16, 5e4 * layer.groups
+            total += samples * pixels * weights * (copies + products) + calls
         else:
             total += (samples / 16 + 1) * weights + math.prod(x_shape)
     return total
 
 
-def _stride(layer: Any) -> int:
+def _stride(layer: Any, axes: int) -> int:
     stride = layer.stride or layer.kernel_size
-    return (
-        math.prod(stride)
-        if isinstance(stride, tuple | list)
-        else stride ** (len(layer.kernel_size) if isinstance(layer.kernel_size, tuple | list) else 2)
-    )
+    return math.prod(stride if isinstance(stride, tuple | list) else [stride] * axes)
 
 
 def _innermost(net: Layer) -> Iterable[Any]:

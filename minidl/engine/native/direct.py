@@ -16,9 +16,7 @@ from .matrices import WIDE, multiply, stack, transpose
 from .programs import SHARES, cut, in_parallel, scratch, spaced, whole_vectors
 
 TASK = 1 << 16  # the fewest multiplications that are worth a task
-MOST_CHANNELS = (
-    64  # that count towards a box's size. With more, each number is used so often that it need not stay near.
-)
+MOST_CHANNELS = 64  # that count towards a box's size: with more, each number is used too often for that to matter
 
 
 def prepared_shape(plan: Plan) -> Shape:
