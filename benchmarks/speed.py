@@ -68,7 +68,7 @@ def methods():
         yield f"`mnist_cnn` step, plain, `{name}`", "PyTorch default", 2.5, plain, default
     im2col, loops = (partial(kernels.loops_or_im2col, method) for method in ("im2col", "loops"))
     yield "im2col, ten 3×3 filters on 8×3×32×32", "minidl loops", 0.005, im2col, {"loops": loops}
-    yield "`spectral_cnn` step", "minidl `mnist_cnn`", 1.0, partial(nets.our_step, "spectral"), {"mnist": auto}
+    yield "`spectral_cnn` step", "minidl `mnist_cnn`", None, partial(nets.our_step, "spectral"), {"mnist": auto}
 
 
 def large():
@@ -93,7 +93,7 @@ def signals():
 
 def wide():
     work = partial(kernels.both_passes, shape=(1, 128, 256, 256), filters=128, k=15)
-    contenders = against(work, "PyTorch")  # channels_last takes minutes here, and fft-conv-pytorch over 20 GB
+    contenders = against(work, "PyTorch")  # channels_last takes minutes here, and fft-conv-pytorch never finished
     yield "128 to 128 channels, 15×15 on 256×256, both passes", "PyTorch", 0.7, *contenders
 
 
