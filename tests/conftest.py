@@ -31,8 +31,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """LLVM can run vectors of either width on any processor."""
     if lanes := config.getoption("--lanes"):
-        import numba  # noqa: F401 (it must see the true features)
+        from numba.core.registry import cpu_target
 
+        assert cpu_target.target_context  # made now, so that Numba sees the true features
         with mock.patch("llvmlite.binding.get_host_cpu_features") as features:
             features().flatten.return_value = "+avx512f" if lanes == 16 else "+avx2"
             assert lanes == importlib.import_module("minidl.engine.native.llvm").LANES
