@@ -40,7 +40,7 @@ def cross_entropy(
     log_p, count = _log_softmax(logits, 1), label_count(logits, labels, weights, ignore)
     if weights is not None:  # smoothing gives weight to a batch whose own labels have none
         target = target * (count > np.finfo(logits.dtype).tiny)
-    loss = (target * xp.where(target == 0, target, log_p)).sum() / -count  # a class masked by -inf adds nothing
+    loss = _times_log(target, log_p).sum() / -count
     return xp.asarray(loss), (xp.exp(log_p) * target.sum(axis=1, keepdims=True) - target) / count
 
 
@@ -109,7 +109,8 @@ def binary_cross_entropy(logits: Array, targets: Array, *, positive_weight: Arra
         yes = yes * positive_weight.astype(logits.dtype).reshape(-1, *[1] * (logits.ndim - 2))
     tail = xp.log1p(xp.exp(-xp.abs(logits)))  # no exponent is positive, so none overflows
     log_p, log_q = xp.minimum(logits, 0) - tail, xp.minimum(-logits, 0) - tail  # of the sigmoid, and of 1 less it
-    return xp.asarray(-(yes * log_p + no * log_q).mean()), (no * xp.exp(log_p) - yes * xp.exp(log_q)) / logits.size
+    loss = -(_times_log(yes, log_p) + _times_log(no, log_q)).mean()
+    return xp.asarray(loss), (no * xp.exp(log_p) - yes * xp.exp(log_q)) / logits.size
 
 
 def check_targets(targets: Array, logits_shape: tuple[int, ...], positive_weight: Array = None) -> None:
@@ -151,6 +152,11 @@ def _check_weights(name: str, weights: Array, shapes: list[tuple[int, ...]]) -> 
     weights = as_numbers(to_numpy(weights), name)
     if weights.shape not in shapes or not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError(f"{name} must be finite numbers from 0 up, of shape {shapes[-1]}, got {weights}")
+
+
+def _times_log(target: Array, log_p: Array) -> Array:
+    """An answer that is masked by an infinite logit adds nothing, unless it is the right one."""
+    return target * array_module(log_p).where(target == 0, target, log_p)
 
 
 def _log_softmax(logits: Array, axis: int) -> Array:

@@ -37,6 +37,8 @@ def test_worked_values():
     close(dl.GELU()(np.array([[-50, -1, 0, 1, 1e30]]))[0, :4], [0, -0.15865525, 0, 0.84134475])
     close(dl.LayerNorm(2, axis=1, eps=0)(np.array([[[1.0, 9], [3, 5]]])), [[[-1, 1], [1, -1]]])
     close(dl.sigmoid_loss(np.array([[0.0, 1e4]]), [[1, 0]], positive_weight=3)[0], (3 * np.log(2) + 1e4) / 2)
+    loss, gradient = dl.sigmoid_loss(np.array([[np.inf, -np.inf]]), [[1, 0]])
+    assert loss == 0 and not gradient.any()
     close(dl.l1_loss(np.array([1.0, 5]), np.array([2, 2]))[1], [-0.5, 0.5])
     loss, gradient = dl.softmax_loss(np.zeros((3, 2)), [0, 1, 9], weights=[1, 3], ignore=9)
     close(loss, np.log(2))
