@@ -71,6 +71,12 @@ class Sequential(Layer):
             raise ValueError("a Sequential with names cannot grow or shrink: build a new one")
         return self._names or list(map(str, range(len(self.layers))))
 
+    def _by_kind(self, part: slice = slice(None)) -> tuple[list[Layer], dict[str, Layer]]:
+        """The numbered layers and the named ones, as the constructor takes them."""
+        pairs = list(zip(self._keys(), self.layers))[part]
+        numbered = [layer for key, layer in pairs if key.isdecimal()]
+        return numbered, {key: layer for key, layer in pairs if not key.isdecimal()}
+
     def _members(self) -> dict[str, Any]:
         return super()._members() | {"": dict(zip(self._keys(), self.layers))}
 
@@ -91,12 +97,10 @@ class Sequential(Layer):
     def __getitem__(self, index: int | str | slice) -> Layer:
         if not isinstance(index, slice):
             return self.layers[self._position(index)]
-        part = list(zip(self._keys(), self.layers))[index]
         if (index.step or 1) < 0:  # named layers cannot stand before numbered ones
             return Sequential(*self.layers[index])
-        return Sequential(
-            *(layer for key, layer in part if key.isdecimal()), **{k: v for k, v in part if not k.isdecimal()}
-        )
+        numbered, named = self._by_kind(index)
+        return Sequential(*numbered, **named)
 
     def __setitem__(self, index: int | str, layer: Layer) -> None:
         self.layers[self._position(index)] = _require_layer(f"layer {index}", layer)

@@ -19,10 +19,8 @@ def constructor_values(layer: Any) -> dict[str, Any]:
     """What the layer keeps in attributes named like its arguments, with ``...`` for any that it does not."""
     arguments = constructor_arguments(type(layer))
     values: dict[str, Any] = {argument.name: getattr(layer, argument.name, ...) for argument in arguments}
-    if "named" in values and hasattr(layer, "_keys"):  # a Sequential keeps both kinds in one list
-        pairs = list(zip(layer._keys(), layer.layers))
-        values["layers"] = [member for key, member in pairs if key.isdecimal()]
-        values["named"] = {key: member for key, member in pairs if not key.isdecimal()}
+    if "named" in values and hasattr(layer, "_by_kind"):  # a Sequential keeps both kinds in one list
+        values["layers"], values["named"] = layer._by_kind()
     return values
 
 

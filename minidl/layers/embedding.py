@@ -23,7 +23,7 @@ class Embedding(Layer):
                 f"expected whole numbers, got {x.dtype}: pass x.astype(int), with no other layer before this one"
             )
         x = x.astype("int64", copy=False)
-        weight, known = checked_inputs(x[..., None][:0], self.weight)[1], (x >= 0) & (x < self.count)
+        weight, known = checked_inputs(x, self.weight)[1], (x >= 0) & (x < self.count)
         if on_gpu(x) and is_training():  # looking would make the GPU wait, so a wrong number gives NaN, which stops fit
             return xp.where(known[..., None], weight[x], math.nan), x
         if not known.all():
