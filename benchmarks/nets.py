@@ -71,8 +71,26 @@ def grouped():
 OTHERS = {net.__name__: net for net in (odd, strided, bottlenecks, lenet, dense, ragged, separable, grouped)}
 
 
+def convnext_atto():
+    def block(width):
+        mixer = dl.AutoConv(width, width, 7, padding=3, groups=width), dl.LayerNorm(width, axis=1)
+        mlp = dl.AutoConv(width, 4 * width, 1), dl.GELU(), dl.AutoConv(4 * width, width, 1)
+        return dl.Residual(dl.Sequential(*mixer, *mlp, dl.Scale(width, start=0.5)))
+
+    layers = [dl.AutoConv(3, 40, 4, stride=4), dl.LayerNorm(40, axis=1), block(40), block(40)]
+    for width, depth in (80, 2), (160, 6), (320, 2):
+        layers += dl.LayerNorm(width // 2, axis=1), dl.AutoConv(width // 2, width, 2, stride=2)
+        layers += (block(width) for _ in range(depth))
+    return dl.Sequential(*layers, dl.GlobalAvgPool(), dl.LayerNorm(320), dl.Affine(320, 1000))
+
+
+FOR_PHOTOS = {"resnet18": dl.models.resnet18, "convnext": convnext_atto}
+
+
 def steps_in_a_call(name, samples):
     """Enough to make it no small job, which would run plain."""
+    if name in FOR_PHOTOS:
+        return 2
     return 200 if name in ("lenet", "dense", "spectral") else max(20, 512 // samples)
 
 
@@ -88,6 +106,8 @@ def build(name, conv="AutoConv"):
         from train_mnist_best import deep_net
 
         return deep_net(), (1, 28, 28)
+    if name in FOR_PHOTOS:
+        return FOR_PHOTOS[name](), (3, 224, 224)
     if name in OTHERS:
         layers, shape = OTHERS[name]()
         return dl.Sequential(*layers), shape
@@ -151,16 +171,21 @@ def torch_step(name, samples=64, tuned=True, device="cpu"):
     return run
 
 
-def our_predict():
-    net, x = build("mnist")[0], dl.data.mnist()[1].x
-    return lambda: dl.predict(net, x)
+def net_and_inputs(name, samples):
+    net, shape = build(name)
+    return net, dl.data.mnist()[1].x if name == "mnist" else batch(samples, shape)[0]
 
 
-def torch_predict(batch_size):
+def our_predict(name="mnist", samples=None, batch_size=None):
+    net, x = net_and_inputs(name, samples)
+    return lambda: dl.predict(net, x, batch_size=batch_size)
+
+
+def torch_predict(name, samples, batch_size, tuned=True):
     import torch
 
-    model = torch_twin(build("mnist")[0]).to(memory_format=torch.channels_last).eval()
-    x = torch.from_numpy(dl.data.mnist()[1].x).to(memory_format=torch.channels_last)
+    (net, x), order = net_and_inputs(name, samples), torch.channels_last if tuned else torch.contiguous_format
+    model, x = torch_twin(net).to(memory_format=order).eval(), torch.from_numpy(x).to(memory_format=order)
 
     def run():
         with torch.inference_mode():
@@ -169,13 +194,14 @@ def torch_predict(batch_size):
     return run
 
 
-def onnx_predict(batch_size):
+def onnx_predict(name, samples, batch_size):
+    """On what PyTorch exports, so that our own exporter cannot slow it."""
     import onnxruntime
     import torch
 
-    x, file = dl.data.mnist()[1].x, io.BytesIO()
-    model, names = torch_twin(build("mnist")[0]).eval(), {"input_names": ["x"], "dynamic_axes": {"x": {0: "N"}}}
-    torch.onnx.export(model, torch.from_numpy(x[:2]), file, dynamo=False, **names)
+    (net, x), file = net_and_inputs(name, samples), io.BytesIO()
+    names = {"input_names": ["x"], "dynamic_axes": {"x": {0: "N"}}}
+    torch.onnx.export(torch_twin(net).eval(), torch.from_numpy(x[:2]), file, dynamo=False, **names)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = thread_count()
     session = onnxruntime.InferenceSession(file.getvalue(), options)
@@ -192,12 +218,26 @@ def torch_twin(net):
     torch.backends.cudnn.benchmark = True
 
     class Residual(nn.Module):
-        def __init__(self, body):
+        def __init__(self, body, shortcut):
             super().__init__()
-            self.body = body
+            self.body, self.shortcut = body, shortcut
 
         def forward(self, x):
-            return self.body(x) + x
+            y = self.body(x)
+            y += self.shortcut(x)
+            return y
+
+    class ChannelNorm(nn.LayerNorm):
+        def forward(self, x):
+            return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+    class Scale(nn.Module):
+        def __init__(self, features):
+            super().__init__()
+            self.weight = nn.Parameter(torch.ones(features))
+
+        def forward(self, x):
+            return x * self.weight[:, None, None]
 
     flat = {id(after) for before, after in itertools.pairwise(net) if isinstance(before, dl.Affine)}
 
@@ -206,7 +246,8 @@ def torch_twin(net):
             case dl.Sequential():
                 return nn.Sequential(*map(twin, layer))
             case dl.Residual():
-                return Residual(twin(layer.body))
+                block = Residual(twin(layer.body), nn.Identity() if layer.shortcut is None else twin(layer.shortcut))
+                return nn.Sequential(block, nn.ReLU(inplace=True)) if isinstance(layer, dl.ResNetBlock) else block
             case dl.Conv():
                 sizes = layer.in_channels, layer.out_channels, layer.kernel_size
                 return nn.Conv2d(*sizes, layer.stride, layer.padding, groups=layer.groups, bias=bool(layer.bias))
@@ -214,13 +255,18 @@ def torch_twin(net):
                 return nn.Linear(layer.in_features, layer.out_features, bias=bool(layer.bias))
             case dl.BatchNorm():
                 return (nn.BatchNorm1d if id(layer) in flat else nn.BatchNorm2d)(layer.features)
+            case dl.LayerNorm():
+                return (ChannelNorm if layer.axis == 1 else nn.LayerNorm)(layer.features, layer.eps)
+            case dl.Scale():
+                return Scale(layer.features)
             case dl.MaxPool() | dl.AvgPool():
                 kind = nn.MaxPool2d if isinstance(layer, dl.MaxPool) else nn.AvgPool2d
                 return kind(layer.kernel_size, layer.stride, layer.padding)
             case dl.GlobalAvgPool():
                 return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
-        return {dl.ReLU: nn.ReLU(inplace=True), dl.Flatten: nn.Flatten()}[type(layer)]
+        return {dl.ReLU: nn.ReLU(inplace=True), dl.GELU: nn.GELU(), dl.Flatten: nn.Flatten()}[type(layer)]
 
     model = twin(net)
-    model.load_state_dict({name: torch.from_numpy(value) for name, value in net.state_dict().items()})
+    names = [name for name in model.state_dict() if "num_batches" not in name]  # in the same order as ours
+    model.load_state_dict(dict(zip(names, map(torch.from_numpy, net.state_dict().values()), strict=True)))
     return model

@@ -33,13 +33,28 @@ def headline():
     yield "`mnist_cnn` step, batch 1", "PyTorch tuned", 1.0, *step("mnist", 1)
     yield "`train_mnist_best.py` net, step", "PyTorch tuned", 0.7, *step("best")
     yield "Residual net, step on 64×3×32×32", "PyTorch tuned", 0.8, *step("residual")
-    by_batch = {size: partial(nets.onnx_predict, size) for size in (32, 64, 128, 256)}
+    by_batch = {size: partial(nets.onnx_predict, "mnist", None, size) for size in (32, 64, 128, 256)}
     yield "`predict`, 10,000 digits", "ONNX Runtime, best batch", 0.7, nets.our_predict, by_batch
 
 
 def others():
     for name in nets.OTHERS:
         yield f"The `{name}` net, step", "PyTorch tuned", 1.0, *step(name)
+
+
+def photos():
+    for title, name, samples, batch_size, target in [
+        ("ResNet-18, `predict` of one photo", "resnet18", 1, 1, 0.9),
+        ("ResNet-18, `predict` of 16, one at a time", "resnet18", 16, 1, 0.9),
+        ("ResNet-18, `predict` of one batch of 16", "resnet18", 16, 16, 0.9),
+        ("ConvNeXt-atto, `predict` of one batch of 16", "convnext", 16, 16, 1.1),
+    ]:
+        work = name, samples, batch_size
+        ours, formats = partial(nets.our_predict, *work), {"tuned": True, "default": False}
+        yield title, "PyTorch", target, ours, {key: partial(nets.torch_predict, *work, x) for key, x in formats.items()}
+        yield title, "ONNX Runtime", None, ours, {"onnx": partial(nets.onnx_predict, *work)}
+    yield "ResNet-18, step at batch 16", "PyTorch tuned", 1.0, *step("resnet18", 16)
+    yield "ConvNeXt-atto, step at batch 16", "PyTorch tuned", None, *step("convnext", 16)
 
 
 def images():
@@ -111,7 +126,7 @@ def gpu():
 
 TABLES = {
     table.__name__: table
-    for table in (headline, others, images, depthwise, methods, large, signals, wide, batches, gpu)
+    for table in (headline, others, photos, images, depthwise, methods, large, signals, wide, batches, gpu)
 }
 
 

@@ -1,6 +1,7 @@
 """What the examples share: their options, their files, and ending with a message instead of a traceback."""
 
 import argparse
+import importlib.util
 import io
 import math
 import sys
@@ -54,14 +55,18 @@ def add_reading_options(options):
     options.add_argument("--white", type=rate, metavar="VALUE", help="the pixel value that stands for white")
 
 
-def training_parser(description, *, epochs):
-    """A parser with the options that every training example has."""
-    options = argparse.ArgumentParser(description=description)
+def add_running_options(options):
     options.add_argument("--device", default="auto", help="cpu, cuda, cuda:N, or auto (the default)")
-    options.add_argument("--epochs", type=count, default=epochs, help=f"passes over the data (default {epochs})")
     options.add_argument("--seed", type=seed, default=0, help="for the weights and the batch order (default 0)")
-    options.add_argument("--limit", type=count, metavar="N", help="train on only N samples, for a quick try")
     options.add_argument("--plain", action="store_true", help="run only the plain layers, without the engine")
+
+
+def training_parser(description, *, epochs):
+    """A parser with the options that every MNIST example has."""
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument("--epochs", type=count, default=epochs, help=f"passes over the data (default {epochs})")
+    options.add_argument("--limit", type=count, metavar="N", help="train on only N samples, for a quick try")
+    add_running_options(options)
     return options
 
 
@@ -75,17 +80,20 @@ def mnist_options(description):
     parser.add_argument("--size", type=count, metavar="N", help="stretch the images of --data to NxN")
     add_reading_options(parser)
     parser.add_argument("--out", type=Path, metavar="DIR", help="write model.safetensors and curves.png here")
+    parser.add_argument("--onnx", action="store_true", help="with --out, also write model.onnx")
     parser.add_argument(
         "--checkpoint", nargs="?", const=True, metavar="FILE", help="save each epoch, and resume (default: in --out)"
     )
     args = parser.parse_args()
     if (args.size or args.label or args.white) and not args.data:
         parser.error("--size, --label and --white need --data")
+    if args.onnx and not (args.out and importlib.util.find_spec("onnx")):
+        parser.error('--onnx needs --out, and the onnx package: in the minidl folder run pip install ".[onnx]"')
     if args.checkpoint is True:
         args.checkpoint = (args.out or Path()) / "checkpoint.safetensors"
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
-        for name in "model.safetensors", "curves.png":
+        for name in "model.safetensors", "curves.png", *["model.onnx"] * args.onnx:
             dl.storage.check_writable(args.out / name)
     args.conv, args.device = CONVS[args.conv], dl.resolve_device(args.device)
     return args
@@ -114,9 +122,13 @@ def notes(args, train):
     return notes | ({"white": args.white} if args.white else {})
 
 
-def write_results(folder, net, train, records):
+def write_results(args, net, train, records):
+    folder = args.out
     dl.save(net, folder / "model.safetensors", input_shape=train.x.shape[1:])
     print(f"wrote {folder / 'model.safetensors'}")
+    if args.onnx:
+        dl.export_onnx(net, folder / "model.onnx", input_shape=train.x.shape[1:])
+        print(f"wrote {folder / 'model.onnx'}")
     (folder / "curves.png").unlink(missing_ok=True)  # an earlier run's must not pass for this one's
     try:
         dl.plots.curves(records, folder / "curves.png")

@@ -1,4 +1,4 @@
-"""Classify images, or the rows of a CSV file, with a model that train_mnist.py --out saved."""
+"""Classify images, or the rows of a CSV file, with a model that train_mnist.py --out or finetune.py saved."""
 
 import argparse
 import csv
@@ -46,6 +46,11 @@ def main():
         label_images(net, images, args.digits, args.picture, white)
 
 
+def prepared(net, image):
+    """Stretched to the net's size; or cropped, if its training photos were."""
+    return dl.data.conform(image, net.input_shape, crop=(net.notes or {}).get("crop"))
+
+
 def classify(net, x):
     """Each sample's class name, or number if it has no name, and probability."""
     probabilities, names = dl.softmax(dl.predict(net, x)), dict(enumerate(net.classes or []))
@@ -60,7 +65,7 @@ def label_images(net, paths, digits, picture, white):
             "the model does not say whether it was trained on digits like MNIST's: add --digits or --no-digits"
         )
     read = dl.data.read_digit if digits else functools.partial(dl.data.read_image, white=white)
-    x = np.stack([dl.data.conform(read(path), net.input_shape) for path in paths])
+    x = np.stack([prepared(net, read(path)) for path in paths])
     answers = [f"{name} ({confidence:.1%})" for name, confidence in zip(*classify(net, x))]
     for path, answer in zip(paths, answers):
         print(f"{path}: {answer}")
@@ -73,7 +78,7 @@ def label_table(net, path, out, label, white):
     if out.exists() and not out.read_bytes().startswith(b"ImageId,Label"):
         raise ValueError(f"{out} exists and is not a file of predictions: choose another with --out")
     rows, _ = dl.data.read_dataset(path, label=label, white=white)
-    names, _ = classify(net, np.stack([dl.data.conform(image, net.input_shape) for image in rows.x]))
+    names, _ = classify(net, np.stack([prepared(net, image) for image in rows.x]))
     with out.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, lineterminator="\n").writerows([("ImageId", "Label"), *enumerate(names, 1)])
     print(f"wrote {len(names):,} predictions to {out}")

@@ -44,7 +44,7 @@ def train_and_test(args):
 
     # 4. The result, on images that the net has not learnt from.
     if args.out:
-        command_line.write_results(args.out, net, train, records)
+        command_line.write_results(args, net, train, records)
     print(f"test accuracy: {dl.evaluate(net, test).accuracy:.2%}")
 
 

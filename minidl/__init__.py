@@ -15,6 +15,7 @@ from .matching import Match, align, find_matches, match_template
 from .optim import SGD, Adam, AdamW, cosine_schedule
 from .randomness import rng, seed
 from .storage import load, save
+from .storage.exporting import export_onnx
 from .training.inference import evaluate, predict
 from .training.loop import fit
 

@@ -3,10 +3,12 @@
 from .engine import AutoConv
 from .layers.activations import ReLU
 from .layers.affine import Affine
-from .layers.containers import Sequential
+from .layers.base import Layer
+from .layers.containers import ResNetBlock, Sequential
 from .layers.convolution import Conv
 from .layers.normalisation import BatchNorm
-from .layers.pooling import MaxPool
+from .layers.pooling import GlobalAvgPool, MaxPool
+from .layers.scaling import Normalize
 from .layers.shapes import Flatten
 from .layers.spectral import SpectralConv, SpectralPool, ToSpectrum
 
@@ -41,3 +43,37 @@ def spectral_cnn(classes: int = 10) -> Sequential:
         SpectralConv(8, 16, size), ReLU(),
         Flatten(), Affine(2 * 16 * 13 * 7, 256, bias=False), BatchNorm(256), ReLU(), Affine(256, classes),
     )  # fmt: skip
+
+
+def resnet18(classes: int = 1000) -> Sequential:
+    """ResNet-18 with the state names of torchvision and timm. Like theirs, it takes photos that are normalised."""
+
+    def conv(channels: int, filters: int, size: int, stride: int = 1) -> Layer:
+        return AutoConv(channels, filters, size, stride=stride, padding=size // 2, bias=False)
+
+    def block(channels: int, filters: int) -> Layer:
+        stride = filters // channels  # twice the channels, on maps of half the size
+        body = Sequential(
+            conv1=conv(channels, filters, 3, stride), bn1=BatchNorm(filters), relu=ReLU(),
+            conv2=conv(filters, filters, 3), bn2=BatchNorm(filters),
+        )  # fmt: skip
+        return ResNetBlock(body, Sequential(conv(channels, filters, 1, 2), BatchNorm(filters)) if stride > 1 else None)
+
+    def stage(channels: int, filters: int) -> Layer:
+        return Sequential(block(channels, filters), block(filters, filters))
+
+    return Sequential(
+        conv1=conv(3, 64, 7, 2), bn1=BatchNorm(64), relu=ReLU(), maxpool=MaxPool(3, stride=2, padding=1),
+        layer1=stage(64, 64), layer2=stage(64, 128), layer3=stage(128, 256), layer4=stage(256, 512),
+        avgpool=GlobalAvgPool(), fc=Affine(512, classes),
+    )  # fmt: skip
+
+
+def for_photos(net: Layer, size: int = 224, *, crop: float = 0.875) -> Sequential:
+    """``net`` behind ImageNet's normalisation, so that it takes what ``data.read_photo`` gives.
+
+    The size and the crop are saved with it, for whoever reads its photos later.
+    """
+    model = Sequential(normalize=Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)), net=net)
+    model.input_shape, model.notes = (3, size, size), {"crop": crop}
+    return model

@@ -72,3 +72,8 @@ def require_images(x: Array) -> None:
 def require_maps(x: Array) -> None:
     if x.ndim < 3:
         raise ValueError(f"expected images (N, C, H, W) or signals (N, C, L), got shape {x.shape}")
+
+
+def require_channels(x: Array, channels: int) -> None:
+    if x.ndim < 2 or x.shape[1] != channels:
+        raise ValueError(f"expected shape (N, {channels}) or (N, {channels}, ...), got {x.shape}")

@@ -51,6 +51,9 @@ LAYERS = {
     "Affine of sequences": (lambda: dl.Affine(7, 3), IMAGES),
     "Sequential with names": (lambda: dl.Sequential(dl.Tanh(), fc=dl.Affine(4, 3), bn=dl.BatchNorm(3, eps=0.1)), ROWS),
     "Sequential of signals": (lambda: dl.Sequential(*signal_layers()), (3, 4, 11)),
+    "ResNetBlock": (lambda: dl.ResNetBlock(dl.Sequential(conv1=dl.Conv(4, 2, 1)), dl.Conv(4, 2, 1)), IMAGES),
+    "Scale": (lambda: dl.Scale(4, start=0.5), IMAGES),
+    "Normalize": (lambda: dl.Normalize((1, 0.5, 0, -2), (0.2, 1, 2, 3)), IMAGES),
     "Frozen": (lambda: dl.Frozen(dl.BatchNorm(4)), IMAGES),
 }
 
@@ -161,7 +164,7 @@ def test_state_is_copied_and_loading_is_all_or_nothing():
     assert same_state(state, before)
     now = net.state_dict()
     del state["0.bias"]
-    with pytest.raises(ValueError, match=r"0.bias is missing; 1.bias has shape \(1,\), expected \(7,\); x is not"):
+    with pytest.raises(ValueError, match=r"missing: 0.bias\n.*expected: x\n.*1.bias is \(1,\), expected \(7,\)"):
         net.load_state_dict(state | {"1.bias": np.ones(1), "x": np.ones(1)})
     assert same_state(net.state_dict(), now)
 

@@ -96,7 +96,7 @@ def test_state_follows_the_parameter_and_loads_strictly(device):
     assert optimizer.state_dict()["1.total"].dtype == np.float64
     close(optimizer.state_dict()["1.total"], 0.9 * snapshot["1.total"])
     before = optimizer.state_dict()
-    with pytest.raises(ValueError, match="has shape"):
+    with pytest.raises(ValueError, match="of another shape"):
         optimizer.load_state_dict(snapshot | {"1.total": np.ones(1)})
     assert same_state(optimizer.state_dict(), before)
     optimizer.load_state_dict(snapshot)

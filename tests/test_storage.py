@@ -56,7 +56,7 @@ def test_a_subclass_needs_into(tmp_path):
     with pytest.raises(ValueError, match=r"Affine is not a built-in layer.*into=net"):
         dl.load(tmp_path / "net")
     assert same_state(dl.load(tmp_path / "net", into=dl.Sequential(Affine(2, 7))).state_dict(), net.state_dict())
-    with pytest.raises(ValueError, match=r"0.bias has shape \(7,\), expected \(1,\)"):
+    with pytest.raises(ValueError, match=r"2 of another shape: .*0.bias is \(7,\), expected \(1,\)"):
         dl.load(tmp_path / "net", into=dl.Sequential(Affine(2, 1)))
 
 

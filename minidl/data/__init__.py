@@ -4,6 +4,7 @@ from .augment import RandomAffine
 from .dataset import Dataset
 from .digits import looks_like_mnist, read_digit
 from .images import conform, read_image, read_layers
+from .photos import read_photo, read_photos
 from .sources import mnist, read_dataset
 
 __all__ = [
@@ -16,4 +17,6 @@ __all__ = [
     "read_digit",
     "read_image",
     "read_layers",
+    "read_photo",
+    "read_photos",
 ]

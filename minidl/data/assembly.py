@@ -27,7 +27,7 @@ def assemble(parts: dict[str, Part], size: tuple[int, ...] | None, white: float 
             raise ValueError(f"{source}: {len(pixels)} images, but labels of shape {labels.shape}")
         check_size(source, (*pixels.shape[:2], *(size or ())))
     whites = {name: white or _white(part, parts) for name, part in parts.items()}
-    classes, numbers = _number_labels({name: part for name, part in parts.items() if part.labels is not None})
+    classes, numbers = number_labels({name: part for name, part in parts.items() if part.labels is not None})
     datasets = {
         name: Dataset(_images(part, whites[name], size), numbers.get(name), classes) for name, part in parts.items()
     }
@@ -69,7 +69,7 @@ def _images(part: Part, white: float, size: tuple[int, ...] | None) -> Array:
     return np.fromiter((conform(image, shape) for image in x), np.dtype((np.float32, shape)), len(x))
 
 
-def _number_labels(parts: dict[str, Part]) -> tuple[Any, dict[str, Array]]:
+def number_labels(parts: dict[str, Part]) -> tuple[Any, dict[str, Array]]:
     """Small whole numbers are their own class numbers. Other labels are numbered in sorted order."""
     if not parts:
         return None, {}

@@ -30,7 +30,7 @@ def is_image(path: Path) -> bool:
 
 
 def read_folders(path: Path, images: list[Path], size: tuple[int, ...] | None, white: float | None) -> dict[str, Part]:
-    samples = {part: _samples(*folder) for part, folder in _part_folders(path, images).items()}
+    samples = files_and_classes(path, images)
     first = next(files[0] for files, _ in samples.values())
     shape = (1, *(size or read_image(first, white=white).shape[1:]))
     pixels: dict[str, Array] = {}
@@ -52,6 +52,11 @@ def read_folders(path: Path, images: list[Path], size: tuple[int, ...] | None, w
     return {part: Part(path, pixels[part], labels) for part, (_, labels) in samples.items()}
 
 
+def files_and_classes(path: Path, images: list[Path]) -> dict[str, tuple[list[Path], Array]]:
+    """For the train part and any test part."""
+    return {part: _samples(*folder) for part, folder in _part_folders(path, images).items()}
+
+
 def _inside(folder: Path, images: list[Path]) -> tuple[list[Path], dict[Path, list[Path]]]:
     """The images that lie directly in a folder, and the others by their subfolder."""
     below: dict[Path, list[Path]] = {}
@@ -65,7 +70,7 @@ def _part_folders(root: Path, images: list[Path]) -> dict[str, tuple[Path, list[
     """The train and the test folder, with their images. If there are none, the whole is the train folder."""
     loose, below = _inside(root, images)
     if loose and below:
-        warnings.warn(f"left out {len(loose)} image(s) in no class folder, such as {loose[0]}", stacklevel=4)
+        warnings.warn(f"left out {len(loose)} image(s) in no class folder, such as {loose[0]}", stacklevel=5)
     nested = [folder for folder in below if _inside(folder, below[folder])[1]]
     if any(part_named(folder.name) for folder in nested):  # otherwise "train" is a class, next to "bus"
         if others := [folder for folder in below if not part_named(folder.name)]:

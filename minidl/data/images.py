@@ -2,11 +2,13 @@
 
 import os
 import struct
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from ..backend import Array
+from ..validation import require_float
 
 ORIENTATION = 0x0112  # the EXIF tag
 TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # from its value to that of Pillow's Transpose
@@ -59,15 +61,32 @@ def over_white(colour: Array, opacity: Array) -> Array:
     return colour if opacity is None else colour * opacity + (1 - opacity)
 
 
-def conform(image: Array, shape: tuple[int, ...]) -> Array:
-    """``image`` ``(C, H, W)`` in the ``(C, H, W)`` of ``shape``: made grey or colour, and stretched to fit."""
+def conform(image: Array, shape: tuple[int, ...], *, crop: float | None = None) -> Array:
+    """``image`` ``(C, H, W)`` in the ``(C, H, W)`` of ``shape``: made grey or colour, and stretched to fit.
+
+    With ``crop``, it keeps its proportions, and only its middle is taken: that share of its short side.
+    """
     channels, height, width = shape
     if len(image) == 3 and channels == 1:
         image = np.einsum("c,chw->hw", np.array([0.299, 0.587, 0.114], np.float32), image)[None]
-    if image.shape[1:] != (height, width):
+    if crop is not None or image.shape[1:] != (height, width):
         library = pillow()
-        image = np.stack([library.fromarray(band).resize((width, height), library.BILINEAR) for band in image])
+        how = (library.BILINEAR,) if crop is None else (library.BICUBIC, _middle(image.shape[1:], shape[1:], crop))
+        image = np.stack([library.fromarray(band).resize((width, height), *how) for band in image])
     return np.broadcast_to(image, shape).clip(0, 1)
+
+
+def _middle(size: tuple[int, ...], wanted: tuple[int, ...], crop: float) -> tuple[float, ...]:
+    """Pillow's box for what is left after resizing to whole pixels and cropping, which is how timm does it."""
+    crop = require_float("crop", crop, low=0.01, high=1)
+    zoom = max(Fraction(int(new / crop), old) for old, new in zip(size, wanted))
+    edges = []
+    for old, new in zip(size, wanted):
+        resized = int(old * zoom)
+        start = round((resized - new) / 2)
+        edges.append((start * old / resized, (start + new) * old / resized))
+    (top, bottom), (left, right) = edges
+    return left, top, right, bottom
 
 
 def _scaled(values: Array, white: float) -> Array:

@@ -41,7 +41,7 @@ def read_dataset(
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     if not path.is_dir():
         return assemble(_read_file(path, label), wanted, white)
-    files = _visible_files(path)
+    files = visible_files(path)
     paired = [file for file in files if set_name(file) is not None]
     if paired := [file for file in paired if file.suffix.lower() != ".npz"] or paired:
         return assemble(read_pairs(path, paired), wanted, white)
@@ -78,7 +78,7 @@ def _read_file(path: Path, label: str | None) -> dict[str, Part]:
     raise ValueError(f"{path}: expected a folder, an IDX file, an .npz or a CSV; if it is an archive, unpack it")
 
 
-def _visible_files(folder: Path) -> list[Path]:
+def visible_files(folder: Path) -> list[Path]:
     """Every file below ``folder`` in natural order, without what systems and tools leave lying about."""
     files = []
     for path in sorted(folder.iterdir(), key=lambda path: (natural(path.name), path.name)):
@@ -87,5 +87,5 @@ def _visible_files(folder: Path) -> list[Path]:
         if not path.is_dir():
             files.append(path)
         elif not folder.resolve().is_relative_to(path.resolve()):  # a link back up would never end
-            files += _visible_files(path)
+            files += visible_files(path)
     return files

@@ -15,8 +15,8 @@ def thread_count() -> int:
     return min(cores, int(asked) if asked.isdecimal() and int(asked) else MOST_THREADS)
 
 
-def on_all_cores(work: Callable[[Any], None], items: Sequence[Any]) -> None:
-    """Call ``work(item)`` for every item. This suits NumPy and SciPy calls that are long enough to share the GIL."""
+def on_all_cores(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """``work(item)`` for every item. This suits NumPy and SciPy calls that are long enough to share the GIL."""
     threads = min(thread_count(), len(items))
     with ThreadPoolExecutor(max(threads, 1)) as pool:
-        list((pool.map if threads > 1 else map)(work, items))
+        return list((pool.map if threads > 1 else map)(work, items))

@@ -10,7 +10,7 @@ import numpy as np
 from ..backend import Array
 from ..layers import activations, affine, convolution, fourier, normalisation, pooling, shapes, transposed
 from ..layers.base import Layer, checked_forward
-from ..layers.containers import Concat, Frozen, Residual, Sequential, blame, total
+from ..layers.containers import Concat, Frozen, Residual, ResNetBlock, Sequential, blame, total
 from ..layers.mode import eval_mode
 from ..layers.tensors import Shape, checked_dy
 from ..validation import as_floats
@@ -33,7 +33,7 @@ STAND_INS: dict[type, Callable[..., Done | None]] = {
 }
 WEIGHTED = {*METHODS, affine.Affine}
 _passes = operator.attrgetter("forward", "backward", "backward_params", "__call__")
-_AS_WRITTEN = {kind: _passes(kind) for kind in (*STAND_INS, Concat, Frozen, Residual, Sequential)}
+_AS_WRITTEN = {kind: _passes(kind) for kind in (*STAND_INS, Concat, Frozen, Residual, ResNetBlock, Sequential)}
 
 
 class Wrapper(Layer):
@@ -97,6 +97,8 @@ class Pass:
             return self._row(layer, x)
         if kind is Residual:
             return self._residual(layer, x, following)
+        if kind is ResNetBlock and _AS_WRITTEN[Residual] == _passes(Residual):
+            return self._resnet_block(layer, x)
         if kind is Concat:
             return self._concat(layer, x)
         if kind is Frozen:
@@ -106,7 +108,7 @@ class Pass:
             return Done(inner.y, lambda dy, need_dx: frozen.backward(dy, cache))
         if kind in WEIGHTED and type(x) is np.ndarray and x.dtype.kind == "i" and suits(layer.weight.value):
             x = x.astype(np.float32)  # as the layer itself would
-        if kind and self.takes(x) and (done := STAND_INS[kind](layer, x, following, self.purpose)):
+        if kind in STAND_INS and self.takes(x) and (done := STAND_INS[kind](layer, x, following, self.purpose)):
             return done
         y, cache = checked_forward(layer, x)
         return Done(y, lambda dy, need_dx: (layer.backward if need_dx else layer.backward_params)(dy, cache))
@@ -149,6 +151,14 @@ class Pass:
             return total([_blaming(i, layer.branches[i], back, parts[i], True) for i, back in enumerate(backs)])
 
         return Done(y, backward)
+
+    def _resnet_block(self, layer: ResNetBlock, x: Array) -> Done:
+        relu = activations.ReLU()
+        y, sum_back, count = self._residual(layer, x, [relu])
+        if count == 2:
+            return Done(y, sum_back)
+        y, relu_back, _ = self._run(relu, True, y, ())
+        return Done(y, lambda dy, need_dx: sum_back(relu_back(dy, True), need_dx))
 
     def _residual(self, layer: Residual, x: Array, following: Sequence[Layer | None]) -> Done:
         body = _blaming("body", layer.body, self.run, layer.body, x)

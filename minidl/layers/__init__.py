@@ -3,15 +3,21 @@
 from .activations import GELU, Dropout, LeakyReLU, ReLU, Sigmoid, Tanh
 from .affine import Affine
 from .base import Layer
-from .containers import Concat, Frozen, Residual, Sequential
+from .containers import Concat, Frozen, Residual, ResNetBlock, Sequential
 from .convolution import Conv
 from .embedding import Embedding
 from .fourier import FFTConv
 from .normalisation import BatchNorm, LayerNorm
 from .padding import Pad
 from .pooling import AvgPool, GlobalAvgPool, MaxPool, Upsample
+from .scaling import Normalize, Scale
 from .shapes import Flatten, Reshape
 from .spectral import FromSpectrum, SpectralConv, SpectralPool, ToSpectrum
 from .transposed import ConvTranspose
 
-__all__ = [name for name in dir() if name[0].isupper()]
+__all__ = [
+    "Affine", "AvgPool", "BatchNorm", "Concat", "Conv", "ConvTranspose", "Dropout", "Embedding", "FFTConv",
+    "Flatten", "FromSpectrum", "Frozen", "GELU", "GlobalAvgPool", "Layer", "LayerNorm", "LeakyReLU", "MaxPool",
+    "Normalize", "Pad", "ReLU", "ResNetBlock", "Reshape", "Residual", "Scale", "Sequential", "Sigmoid",
+    "SpectralConv", "SpectralPool", "Tanh", "ToSpectrum", "Upsample",
+]  # fmt: skip

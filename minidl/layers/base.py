@@ -156,15 +156,25 @@ def placement(layer: Layer, x: Array) -> tuple[str, Any]:
 def matching_state(state: Mapping[str, Array], current: Mapping[str, Array]) -> dict[str, Array]:
     """Copies of ``state``'s arrays in the types and on the devices of ``current``, if all names and shapes match."""
     given = {name: as_numbers(to_numpy(value), name) for name, value in state.items()}
-    problems = [f"{name} is missing" for name in current if name not in given]
-    for name, value in given.items():
-        if name not in current:
-            problems.append(f"{name} is not expected")
-        elif value.shape != current[name].shape:
-            problems.append(f"{name} has shape {value.shape}, expected {current[name].shape}")
-    if problems:
-        more = f"; and {len(problems) - 8} more" if len(problems) > 8 else ""
-        raise ValueError(f"the state does not fit: {'; '.join(problems[:8])}{more}")
+    shapes = {name: value.shape for name, value in given.items() if name in current}
+    problems = {
+        "missing": [name for name in current if name not in given],
+        "not expected": [name for name in given if name not in current],
+        "of another shape": [
+            f"{name} is {shape}, expected {current[name].shape}"
+            for name, shape in shapes.items()
+            if shape != current[name].shape
+        ],
+    }
+    lines = [
+        f"\n  {len(names)} {problem}: {', '.join(names[:4])}{', ...' * (len(names) > 4)}"
+        for problem, names in problems.items()
+        if names
+    ]
+    if lines:
+        raise ValueError(
+            f"the state does not fit. Of its {len(given)} tensors and the {len(current)} needed:{''.join(lines)}"
+        )
     return {name: move(given[name].astype(like.dtype, order="C"), device_of(like)) for name, like in current.items()}
 
 

@@ -189,6 +189,27 @@ class Residual(Layer):
             return total([dx, self.shortcut.backward(dy, cache[1])])
 
 
+class ResNetBlock(Residual):
+    """A ``Residual`` and a ReLU, with torchvision's state names: the body's own, and ``downsample``."""
+
+    def __init__(self, body: Layer, shortcut: Layer | None = None):
+        super().__init__(body, shortcut)
+        if any(name.split(".")[0] == "downsample" for name in body.tensors()):
+            raise ValueError("the body cannot hold a layer called downsample, which is the shortcut's name")
+
+    def forward(self, x: Array) -> tuple[Array, tuple[Any, Any]]:
+        summed, cache = super().forward(x)
+        y = array_module(summed).maximum(summed, 0)
+        return y, (y, cache)
+
+    def backward(self, dy: Array, cache: tuple[Any, Any]) -> Array:
+        y, inner = cache
+        return super().backward(checked_dy(dy, y.shape, y) * (y > 0), inner)
+
+    def _members(self) -> dict[str, Any]:
+        return {{"body": "", "shortcut": "downsample"}.get(name, name): item for name, item in vars(self).items()}
+
+
 class Frozen(Layer):
     """A layer that is always in eval mode and learns nothing, but passes ``dx`` to the layers before it."""
 

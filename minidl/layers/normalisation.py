@@ -1,7 +1,7 @@
 """Layers that bring their input to a mean of 0 and a variance of 1, and then scale and shift it."""
 
 from ..backend import Array, array_module
-from ..validation import require_float, require_int
+from ..validation import require_channels, require_float, require_int
 from .base import Layer
 from .mode import is_training
 from .tensors import Buffer, Parameter, checked_dy, checked_inputs, initial
@@ -44,8 +44,7 @@ class BatchNorm(Layer):
         return (gain * dy).swapaxes(1, -1)
 
     def check_shape(self, x: Array) -> None:
-        if x.ndim < 2 or x.shape[1] != self.features:
-            raise ValueError(f"expected shape (N, {self.features}) or (N, {self.features}, ...), got {x.shape}")
+        require_channels(x, self.features)
         if is_training() and x.size < 2 * self.features:
             raise ValueError(f"training needs more than one value a channel, got shape {x.shape}")
 

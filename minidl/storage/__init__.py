@@ -1,7 +1,7 @@
 """Model files. ``docs/files.md`` describes the format."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,12 @@ from ..backend import Array
 from ..classes import name_outputs, output_names
 from ..engine import uncompiled
 from ..layers.affine import Affine
-from ..layers.base import Layer
+from ..layers.base import PYTORCH_COUNTER, Layer
 from ..layers.containers import Sequential
 from ..layers.tensors import rebuilding
 from ..validation import require_int
 from .architecture import USE_INTO, build, check_limits, describe
-from .files import PathLike, check_writable, reading, write
+from .files import PathLike, blaming_file, check_writable, reading, write
 
 __all__ = ["check_writable", "load", "save"]
 
@@ -39,18 +39,43 @@ def save(
         warnings.warn(f"wrote {path}, but {error}", stacklevel=2)
 
 
-def load(path: PathLike, *, into: Layer | None = None) -> Layer:
-    """Rebuild the net in a model file or checkpoint, on the CPU; or fill ``into`` with its weights, all or nothing."""
+def load(path: PathLike, *, into: Layer | None = None, rename: Callable[[str], str | None] | None = None) -> Layer:
+    """Rebuild the net in a model file or checkpoint, on the CPU; or fill ``into`` with its weights, all or nothing.
+
+    ``rename(key)`` gives the name in ``into`` for each of the file's, or ``None`` to skip it.
+    """
+    if rename is not None and into is None:
+        raise TypeError("rename needs a net whose names to match: call load(path, into=net, rename=...)")
     with reading(path) as (tensors, header):
         facts = _facts(header.get("classes"), header.get("input_shape"), header.get("notes"))
         state = model_state(tensors)
         net = _rebuild(header, state) if into is None else into
+    if rename is not None:  # not while reading, which would take an error in it for damage to the file
+        own = net.tensors()
+        names = {key: rename(key) for key in state if key in own or not key.endswith(PYTORCH_COUNTER)}
+        state = _renamed(state, names, net)
+        facts["classes"] = None if None in names.values() else facts["classes"]  # the head may be among the skipped
+    with blaming_file(path):
         net.load_state_dict(state)
     for name, fact in facts.items():
         if fact is not None:
             setattr(net, name, fact)
     name_outputs(net, facts["classes"])
     return net
+
+
+def _renamed(state: dict[str, Array], names: dict[str, str | None], net: Layer) -> dict[str, Array]:
+    """A tensor of the net that has a skipped key's name keeps its value, as a new head should."""
+    keys: dict[str, str] = {}
+    for key, name in names.items():
+        if not isinstance(name, str | None):
+            raise TypeError(f"rename must return a name or None, got {name!r} for {key}")
+        if name is not None and keys.setdefault(name, key) != key:
+            raise ValueError(f"rename gives both {keys[name]} and {key} the name {name}")
+    if not keys:
+        raise ValueError("rename skipped every tensor in the file: does it return the new name?")
+    kept = {key: tensor.value for key, tensor in net.tensors().items() if names.get(key, "") is None}
+    return kept | {name: state[key] for name, key in keys.items()}
 
 
 def model_header(net: Layer, classes: Any, input_shape: Any) -> dict[str, Any]:

@@ -29,6 +29,10 @@ def write(path: PathLike, tensors: dict[str, Array], header: dict[str, Any]) -> 
     data = safetensors.numpy.save(in_order, {"minidl": json.dumps(header)})
     if int.from_bytes(data[:8], "little") > MOST_HEADER_BYTES:
         raise ValueError(f"cannot write {path}: its header would be over the limit of {MOST_HEADER_BYTES:,} bytes")
+    write_bytes(path, data)
+
+
+def write_bytes(path: PathLike, data: bytes) -> None:
     with _beside(path) as (target, temporary):
         mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o666
         with open(temporary, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
@@ -123,13 +127,10 @@ def _tensors(path: PathLike, stored: Any) -> dict[str, Array]:
 
 @contextlib.contextmanager
 def reading(path: PathLike) -> Iterator[tuple[dict[str, Array], dict[str, Any]]]:
-    """A file's tensors and header; the header is empty if minidl did not write the file.
-
-    A header can hold anything, so whatever goes wrong while it is being used becomes a ``ValueError`` with the path.
-    """
+    """A file's tensors and header; the header is empty if minidl did not write the file."""
     with open(path, "rb") as file:
         start = file.read(9)
-    try:
+    with blaming_file(path):
         if start[8:] != b"{":
             hint = "; torch.save writes such files, so use safetensors.torch.save_file" if start[:2] == b"PK" else ""
             raise ValueError(f"it is not a safetensors file{hint}")
@@ -143,6 +144,13 @@ def reading(path: PathLike) -> Iterator[tuple[dict[str, Array], dict[str, Any]]]
         if "checksum" in header and header["checksum"] != _checksum(tensors):
             raise ValueError("it is damaged: its tensors have changed since it was saved")
         yield tensors, header
+
+
+@contextlib.contextmanager
+def blaming_file(path: PathLike) -> Iterator[None]:
+    """A file can hold anything, so whatever goes wrong in using it becomes a ``ValueError`` with the path."""
+    try:
+        yield
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error
     except (
