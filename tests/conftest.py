@@ -1,10 +1,12 @@
 import importlib.util
+import runpy
 import subprocess
 import sys
 from unittest import mock
 
 import cupy_on_cpu
 import pytest
+from helpers import ROOT
 
 import minidl as dl
 from minidl.engine import memory, passes, switch
@@ -24,6 +26,7 @@ if not (REAL_GPU or NO_GPU):
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail any test that would be skipped")
+    parser.addoption("--network", action="store_true", help="also run the tests that download pretrained weights")
     parser.addoption("--seeds", type=int, default=3, help="random cases for each of the engine's property tests")
     parser.addoption("--lanes", type=int, choices=[8, 16], help="the engine's vector width: AVX2's or AVX-512's")
 
@@ -113,3 +116,31 @@ def unpooled(monkeypatch):
 @pytest.fixture(scope="session")
 def mnist():
     return dl.data.mnist()
+
+
+@pytest.fixture
+def run(mnist, tmp_path, monkeypatch, capsys):
+    """Run an example on a little of MNIST, and return the lines that it prints."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "examples")  # as Python does for a script
+    monkeypatch.setattr(dl.data, "mnist", lambda: (mnist[0][:512], mnist[1][:200]))
+
+    resolve = dl.resolve_device
+    monkeypatch.setattr(
+        dl, "resolve_device", lambda name: resolve("cpu" if name == "auto" else name)
+    )  # not the emulator
+
+    def run_example(command):
+        name, *options = command.split()
+        monkeypatch.setattr(sys, "argv", [name, *options])
+        capsys.readouterr()
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out.splitlines()
+
+    return run_example
+
+
+@pytest.fixture
+def network(request):
+    if not request.config.getoption("--network"):
+        pytest.skip("it downloads weights, so it needs --network")

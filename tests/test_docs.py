@@ -11,7 +11,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_samples_run(page, mnist, tmp_path, monkeypatch, capsys):
+def test_samples_run(page, mnist, tmp_path, monkeypatch, capsys, request):
     """A page's samples share their variables. A ``text`` block right after a sample is what it prints."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(dl.data, "mnist", lambda: (mnist[0][:128], mnist[1][:64]))
@@ -19,6 +19,10 @@ def test_samples_run(page, mnist, tmp_path, monkeypatch, capsys):
     for code, printed in re.findall(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", text, re.S):
         if "import torch" in code:
             pytest.importorskip("torch")
+        if "hf_hub_download" in code:
+            request.getfixturevalue("network")
+        if "export_onnx" in code:
+            pytest.importorskip("onnxruntime")
         exec(compile(code, page.name, "exec"), variables)
         out = capsys.readouterr().out
         assert not printed or out.split() == printed.split()
@@ -37,7 +41,18 @@ def test_links_lead_somewhere_and_quoted_code_is_real(page):
 
 def test_the_reference_has_every_public_name():
     text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
-    names = {*dl.__all__, *dl.data.__all__, "mnist_cnn", "spectral_cnn", "curves", "confusion", "filters", "images"}
+    names = {
+        *dl.__all__,
+        *dl.data.__all__,
+        "mnist_cnn",
+        "spectral_cnn",
+        "resnet18",
+        "for_photos",
+        "curves",
+        "confusion",
+        "filters",
+        "images",
+    }
     assert [name for name in names if not re.search(rf"`[\w.]*\b{name}\b", text)] == []
 
 

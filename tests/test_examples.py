@@ -11,28 +11,6 @@ import minidl as dl
 from minidl.training.metrics import Record
 
 
-@pytest.fixture
-def run(mnist, tmp_path, monkeypatch, capsys):
-    """Run an example on a little of MNIST, and return the lines that it prints."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(ROOT / "examples")  # as Python does for a script
-    monkeypatch.setattr(dl.data, "mnist", lambda: (mnist[0][:512], mnist[1][:200]))
-
-    resolve = dl.resolve_device
-    monkeypatch.setattr(
-        dl, "resolve_device", lambda name: resolve("cpu" if name == "auto" else name)
-    )  # not the emulator
-
-    def run_example(command):
-        name, *options = command.split()
-        monkeypatch.setattr(sys, "argv", [name, *options])
-        capsys.readouterr()
-        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
-        return capsys.readouterr().out.splitlines()
-
-    return run_example
-
-
 def accuracy(lines):
     words, _, figure = lines[-1].partition(": ")
     assert words == "test accuracy" and figure[-4] == "." and figure[-1] == "%"

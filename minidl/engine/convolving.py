@@ -50,7 +50,7 @@ def convolution(method: str, layer: Any, x: Array, following: Sequence[Any], pur
     size = (plan.pool or plan.shape.grid).outputs[axes]
     y = memory.empty((len(x), filters, *size) if plan.lanes == "pixels" else (len(x), *size, filters))
     winners = memory.empty(y.shape) if plan.pool and purpose.training else None
-    kernels.forward(plan, y, winners, x, None if key in store else weight, prepared, bias)
+    kernels.forward(plan, y, winners, x, None if key in store and prepared.size else weight, prepared, bias)
     store[key] = prepared
 
     def backward(dy: Array, need_dx: bool) -> Array:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from ..backend import Array
-from ..layers import activations, affine, convolution, fourier, normalisation, pooling, shapes, transposed
+from ..layers import activations, affine, convolution, fourier, normalisation, pooling, scaling, shapes, transposed
 from ..layers.base import Layer, checked_forward
 from ..layers.containers import Concat, Frozen, Residual, ResNetBlock, Sequential, blame, total
 from ..layers.mode import eval_mode
 from ..layers.tensors import Shape, checked_dy
 from ..validation import as_floats
-from . import convolving, stand_ins
+from . import convolving, normalising, stand_ins
 from .auto import AutoConv
 from .stand_ins import Done, Purpose, as_cache, checked_cache, is_next
 from .switch import PASS, is_off, is_worth_it, native, suits
@@ -22,12 +22,15 @@ from .switch import PASS, is_off, is_worth_it, native, suits
 METHODS: dict[type, str] = {convolution.Conv: "direct", fourier.FFTConv: "fft", AutoConv: "auto"}
 STAND_INS: dict[type, Callable[..., Done | None]] = {
     **{kind: functools.partial(convolving.convolution, method) for kind, method in METHODS.items()},
+    activations.GELU: stand_ins.gelu,
     activations.ReLU: stand_ins.relu,
     affine.Affine: stand_ins.affine,
-    normalisation.BatchNorm: stand_ins.batch_norm,
+    normalisation.BatchNorm: normalising.batch_norm,
+    normalisation.LayerNorm: normalising.layer_norm,
     pooling.AvgPool: stand_ins.pool,
     pooling.GlobalAvgPool: stand_ins.global_pool,
     pooling.MaxPool: stand_ins.pool,
+    scaling.Scale: normalising.scale,
     shapes.Flatten: stand_ins.flatten,
     transposed.ConvTranspose: convolving.transposed_convolution,
 }

@@ -10,10 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backend import Array
-from ..layers.activations import ReLU
+from ..layers.activations import GELU, ReLU
 from ..layers.affine import Affine
-from ..layers.mode import is_training
-from ..layers.normalisation import BatchNorm
 from ..layers.pooling import MaxPool
 from ..layers.shapes import Flatten
 from ..layers.tensors import checked_dy
@@ -78,14 +76,22 @@ def relu(layer: ReLU, x: Array, following: Sequence[Any], purpose: Purpose) -> D
     return add(x, None, relu=True)
 
 
+def gelu(layer: GELU, x: Array, following: Sequence[Any], purpose: Purpose) -> Done:
+    shape, (laid_out, back) = x.shape, _in_order_of(x)
+    y = memory.empty((x := laid_out(x)).shape)
+    native().gelu.forward(None, y, x)
+
+    def backward(dy: Array, need_dx: bool) -> Array:
+        dx = memory.empty(x.shape)
+        native().gelu.backward(None, dx, laid_out(checked_dy(dy, shape, x)), x)
+        return dx.transpose(back)
+
+    return Done(y.transpose(back), backward)
+
+
 def add(a: Array, b: Array | None, relu: bool) -> Done:
     """Its backward pass gives the gradient that both terms share."""
-    shape, order = a.shape, sorted(range(a.ndim), key=lambda axis: -a.strides[axis])  # any order in memory will do
-    back = sorted(range(a.ndim), key=order.__getitem__)
-
-    def laid_out(array: Array) -> Array:
-        return np.ascontiguousarray(array.transpose(order))
-
+    shape, (laid_out, back) = a.shape, _in_order_of(a)
     y = memory.empty((a := laid_out(a)).shape)
     native().elementwise.add(relu, y, a, None if b is None else laid_out(b))
 
@@ -97,6 +103,12 @@ def add(a: Array, b: Array | None, relu: bool) -> Done:
         return dx.transpose(back)
 
     return Done(y.transpose(back), backward)
+
+
+def _in_order_of(x: Array) -> tuple[Callable[[Array], Array], list[int]]:
+    """A function that lays arrays out as ``x`` is in memory, and the axes that turn them back."""
+    order = sorted(range(x.ndim), key=lambda axis: -x.strides[axis])
+    return lambda array: np.ascontiguousarray(array.transpose(order)), sorted(range(x.ndim), key=order.__getitem__)
 
 
 def flatten(layer: Any, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:
@@ -129,36 +141,6 @@ def affine(layer: Affine, x: Array, following: Sequence[Any], purpose: Purpose) 
         return None if dx is None else dx.reshape(x_shape)
 
     return Done(y.reshape(y_shape), backward, 1 + relu)
-
-
-def batch_norm(layer: BatchNorm, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:
-    owned = layer.weight, layer.bias, layer.running_mean, layer.running_var
-    if not (tensors := values(*((tensor, (layer.features,)) for tensor in owned))):
-        return None
-    layer.check_shape(x)
-    (weight, bias, mean, variance), kernels = tensors, native().normalisation
-    x, relu, training = channels_last(x), is_next(following, ReLU), is_training()
-    y, rows = memory.empty(x.shape), x.reshape(-1, layer.features)
-    if training:
-        mean, variance = np.array(kernels.statistics(rows), np.float32)
-        layer.track(mean, variance, len(rows))
-    mean, inverse = mean.copy(), 1 / np.sqrt(variance + layer.eps)
-    gain = weight * inverse
-    kernels.forward(relu, y.reshape(rows.shape), rows, mean, gain, bias)
-
-    def backward(dy: Array, need_dx: bool) -> Array:
-        gradient = [array.reshape(rows.shape) for array in (matching_dy(dy, y), y)[: 1 + relu]]
-        dbias, moment = kernels.slopes(rows, mean, *gradient)
-        layer.bias.grad += dbias
-        layer.weight.grad += moment * inverse
-        drift = (np.array([dbias, moment * inverse * inverse]) / len(rows)).astype(np.float32) if training else None
-        if not need_dx:
-            return None
-        dx = memory.empty(x.shape)
-        kernels.backward(None, dx.reshape(rows.shape), rows, mean, gain, drift, *gradient)
-        return channels_second(dx)
-
-    return Done(channels_second(y), backward, 1 + relu)
 
 
 def pool(layer: Any, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:

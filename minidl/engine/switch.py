@@ -27,8 +27,9 @@ Result = TypeVar("Result")
 
 _FLOAT32 = np.dtype(np.float32)
 
-# The least ``effort`` that the engine takes on: in a pass of a compiled net, a bare call of *auto*, and a data set.
-PASS, CALL, JOB = 2e5, 5e6, 3e8
+# The least ``effort`` that the engine takes on: in a pass of a compiled net, and in a bare call of *auto*; and for a
+# data set, in all of it or in each sample.
+PASS, CALL, JOB, SAMPLE = 2e5, 5e6, 3e8, 2e7
 
 
 class _Switch(threading.local):
@@ -83,7 +84,7 @@ def in_large_job() -> bool:
 def as_one_job(net: Layer, x_shape: Shape, work: Callable[[], Result], passes: int = 1) -> Result:
     """Call ``work``, a part of a job that passes all of ``x`` through ``net`` so many times, a batch at a time."""
     context = contextvars.copy_context()
-    context.run(_large_job.set, passes * effort(net, x_shape) >= JOB)
+    context.run(_large_job.set, passes * effort(net, x_shape) >= JOB or effort(net, (1, *x_shape[1:])) >= SAMPLE)
     return context.run(work)
 
 

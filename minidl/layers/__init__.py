@@ -16,8 +16,8 @@ from .spectral import FromSpectrum, SpectralConv, SpectralPool, ToSpectrum
 from .transposed import ConvTranspose
 
 __all__ = [
-    "Affine", "AvgPool", "BatchNorm", "Concat", "Conv", "ConvTranspose", "Dropout", "Embedding", "FFTConv",
-    "Flatten", "FromSpectrum", "Frozen", "GELU", "GlobalAvgPool", "Layer", "LayerNorm", "LeakyReLU", "MaxPool",
-    "Normalize", "Pad", "ReLU", "ResNetBlock", "Reshape", "Residual", "Scale", "Sequential", "Sigmoid",
-    "SpectralConv", "SpectralPool", "Tanh", "ToSpectrum", "Upsample",
+    "GELU", "Affine", "AvgPool", "BatchNorm", "Concat", "Conv", "ConvTranspose", "Dropout", "Embedding", "FFTConv",
+    "Flatten", "FromSpectrum", "Frozen", "GlobalAvgPool", "Layer", "LayerNorm", "LeakyReLU", "MaxPool", "Normalize",
+    "Pad", "ReLU", "ResNetBlock", "Reshape", "Residual", "Scale", "Sequential", "Sigmoid", "SpectralConv",
+    "SpectralPool", "Tanh", "ToSpectrum", "Upsample",
 ]  # fmt: skip

@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 import pytest
-from helpers import calls, normal, same_state
+from helpers import both_passes, calls, close, normal, same_state
 
 import minidl as dl
 from minidl.engine import choice, switch
@@ -145,6 +145,30 @@ def test_batch_norm(frozen, case, random, agree):
     layer.load_state_dict({name: random.uniform(0.5, 2, shape[1]) for name in layer.state_dict()})
     net = dl.Sequential(layer, *[dl.ReLU()] * (case % 2))
     agree(dl.Frozen(net) if frozen else net, with_oddities(x, random) if case % 4 == 2 else x, random)
+
+
+@pytest.mark.seeds
+def test_layer_norm_gelu_and_scale(case, random, agree):
+    shape = (int(random.integers(1, 9)), int(random.integers(3, 70)), *two(random, 3, 30)[: (2, 1, 0)[case % 3]])
+    axis = 1 if case % 2 == 0 else -1
+    net = dl.Sequential(dl.LayerNorm(shape[axis], axis=axis), dl.Scale(shape[1]), dl.GELU())
+    net.load_state_dict({name: random.uniform(-2, 2, a.shape) for name, a in net.state_dict().items()})
+    x = 3 + random.standard_normal(shape, np.float32)
+    agree(net, with_oddities(x, random) if case % 4 == 3 else x, random)
+
+
+def test_gelu_everywhere():
+    x = np.concatenate([np.linspace(-8, 8, 20001), [-1e30, 1e30, np.inf, np.nan]]).astype(np.float32)[None]
+    found, expected = (both_passes(*case) for case in ((dl.compile(dl.GELU()), x), (dl.GELU(), x.astype(float))))
+    np.testing.assert_allclose(found[0], expected[0], rtol=2e-7, atol=7e-7)
+    np.testing.assert_allclose(found[1][:, :-2], expected[1][:, :-2], rtol=0, atol=7e-7)
+
+
+@pytest.mark.parametrize("stride, size", [(1, (6, 4)), (2, (7, 9))])
+def test_many_weights_for_few_outputs(stride, size, agree):
+    net = dl.Sequential(dl.Conv(70, 53, 3, stride=stride, padding=1), dl.MaxPool(2), dl.ReLU())
+    agree(net, x := normal(3, 70, *size), np.random.default_rng(0))
+    close(np.concatenate(list(map(dl.engine.predictor(net), (x[:1], x[1:2], x[2:])))), net(x))
 
 
 def test_batch_norm_far_from_zero():

@@ -1,15 +1,15 @@
 """The compiled kernels, and the programs that call them. Importing this imports Numba."""
 
-from . import affine, convolution, elementwise, matching, matrices, normalisation, pooling, softmax, updates
-
-__all__ = [
-    "affine",
-    "convolution",
-    "elementwise",
-    "matching",
-    "matrices",
-    "normalisation",
-    "pooling",
-    "softmax",
-    "updates",
-]
+from . import (
+    affine,
+    batch_norm,
+    convolution,
+    elementwise,
+    gelu,
+    layer_norm,
+    matching,
+    matrices,
+    pooling,
+    softmax,
+    updates,
+)

@@ -52,14 +52,21 @@ def as_images(*arrays: Array | None, axis: int = 1) -> list[Array]:
 
 
 def read_patch(
-    x: Array, grid: Grid, box: Box, *, fill: float = 0.0, width: int | None = None, copied: bool = False
+    x: Array,
+    grid: Grid,
+    box: Box,
+    *,
+    fill: float = 0.0,
+    width: int | None = None,
+    copied: bool = False,
+    shared: bool = False,
 ) -> Array:
     """A view of ``x`` if that will do, unless it must be ``copied``. ``width`` leaves room for more channels."""
     pixels, inside = grid.locate(box)
     real, shape = x[pixels], (*grid.patch_shape(box), width or x.shape[3])
     if real.shape == shape and not copied:
         return real
-    patch = scratch("patch", shape, spaced_from=2 if copied else None)
+    patch = scratch("patch", shape, shared=shared, spaced_from=2 if copied else None)
     fill_round(patch, inside._replace(samples=slice(0, len(real))), fill)
     if real.size:
         copy(real, out=patch[inside][: len(real), ..., : x.shape[3]])

@@ -33,13 +33,16 @@ def prepared_shape(plan: Plan) -> Shape:
 @program
 def prepare(plan: Plan, prepared: Array, weight: Array) -> None:
     """Put the weight in the form that the method needs."""
-    _method(plan).prepare(plan, prepared, *as_images(weight, axis=2))
+    if prepared.size:
+        _method(plan).prepare(plan, prepared, *as_images(weight, axis=2))
 
 
 @program
 def forward(plan: Plan, y: Array, winners: Array, x: Array, weight: Array | None, prepared: Array, bias: Array) -> None:
-    """Given the ``weight``, it first prepares it."""
-    if weight is not None:
+    """Given the ``weight``, it first prepares it; unless ``prepared`` is empty, as a plan may ask."""
+    if not prepared.size:
+        (prepared,) = as_images(weight, axis=2)
+    elif weight is not None:
         _method(plan).prepare(plan, prepared, *as_images(weight, axis=2))
     y, winners, x = _images(plan, y, winners, x)
     _method(plan).forward(plan, Output(plan, y, winners, bias), x, prepared)

@@ -16,12 +16,20 @@ from .matrices import WIDE, multiply, stack, transpose
 from .programs import SHARES, cut, in_parallel, scratch, spaced, whole_vectors
 
 TASK = 1 << 16  # the fewest multiplications that are worth a task
+FEW_OUTPUTS = 256
 MOST_CHANNELS = 64  # that count towards a box's size: with more, each number is used too often for that to matter
 
 
 def prepared_shape(plan: Plan) -> Shape:
     _, groups, channels, filters, grid, _ = plan.shape
-    return *grid.kernel, channels, spaced(groups * filters)
+    return (0,) if _has_few_outputs(plan) else (*grid.kernel, channels, spaced(groups * filters))
+
+
+def _has_few_outputs(plan: Plan) -> bool:
+    """For many weights, which would then take as long to prepare as to use."""
+    samples, _, channels, _, grid, _ = plan.shape
+    few = samples * math.prod(grid.outputs) <= FEW_OUTPUTS and channels * grid.taps * WIDE <= 4 * CACHE
+    return few and len(_filter_runs(plan)) > 1
 
 
 def prepare(plan: Plan, kernels: Array, weight: Array) -> None:
@@ -62,6 +70,8 @@ def _by_group(array: Array, groups: int) -> Array:
 
 
 def forward(plan: Plan, output: Output, x: Array, kernels: Array) -> None:
+    if _has_few_outputs(plan):
+        return _forward_unprepared(plan, output, x, kernels)
     groups, grid, runs = plan.shape.groups, plan.shape.grid, _filter_runs(plan)
     all_boxes = _boxes(plan, runs[0].stop, _tasks_worth_having(plan) // len(runs))
     for filters, box in in_parallel(itertools.product(runs, all_boxes)):
@@ -71,6 +81,21 @@ def forward(plan: Plan, output: Output, x: Array, kernels: Array) -> None:
             maps = output.room(box, (*box.shape, weights.shape[3]), filters)
             multiply(stack(cols, 3, 3), stack(_by_group(weights, groups), 3), out=stack(_by_group(maps, groups), 3))
             output.finish(maps, box, filters)
+
+
+def _forward_unprepared(plan: Plan, output: Output, x: Array, weight: Array) -> None:
+    """Each task prepares a few filters in its cache, and uses them at once."""
+    grid = plan.shape.grid
+    box = Box(slice(0, len(x)), *(slice(0, size) for size in grid.outputs))
+    for _ in in_parallel([box]):
+        cols = windows(read_patch(x, grid, box, shared=True), grid)
+    for filters in in_parallel(cut(len(weight), len(weight), WIDE)):
+        kernels = scratch("kernels", (*grid.kernel, weight.shape[1], _width(plan, filters)))
+        used = kernels[..., : filters.stop - filters.start].transpose(2, 0, 1, 3)
+        transpose(stack(weight[filters], 1, 3), out=stack(used, 3))
+        maps = output.room(box, (*box.shape, kernels.shape[3]), filters)
+        multiply(stack(cols, 3, 3), stack(kernels, 3), out=stack(maps, 3))
+        output.finish(maps, box, filters)
 
 
 def backward(

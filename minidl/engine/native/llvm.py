@@ -272,6 +272,11 @@ def _numba_type(hint: Any) -> Any:
     return types.int64 if hint is int else hint.__metadata__[0]
 
 
+@unrolled
+def at(address: Value, offset: Value) -> Value:
+    return address + offset
+
+
 # What threads need
 
 

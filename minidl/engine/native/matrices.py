@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ...backend import Array
 from .elementwise import pieces
-from .llvm import LANES, Floats, Table, Value, Vector, cases, helper, kernel, load, shuffle, store, unrolled, vector
+from .llvm import LANES, Floats, Table, Value, Vector, at, cases, helper, kernel, load, shuffle, store, unrolled, vector
 from .programs import in_parallel, offsets, program, record
 
 WIDE = 2 * LANES  # six rows of two vectors are twelve sums, which with their factors fill AVX2's sixteen registers
@@ -80,21 +80,16 @@ def _block(height: int, vectors: int, ragged: bool) -> Any:
     def block(a: Stack, b: Stack, out: Stack, top: int, end: int, near: int, far: int, lanes: int, add: int) -> None:
         a_rows, sums = find_rows(a.data, a.rows, top, end - 1), zeros()
         for k in range(near, far):
-            sums = add_products(sums, a_rows, a.columns[k], _at(b.data, b.rows[k]), lanes)
+            sums = add_products(sums, a_rows, a.columns[k], at(b.data, b.rows[k]), lanes)
         write(sums, out.data, out.rows, top, end, lanes, add)
 
     return helper(block, height, vectors, ragged)
 
 
-@unrolled
-def _at(address: Value, offset: Value) -> Value:
-    return address + offset
-
-
 @helper
 def _from(matrices: Stack, index: int, column: int) -> Stack:
     """One of the matrices, from a column on."""
-    return Stack(_at(matrices.data, matrices.starts[index] + column), matrices.starts, matrices.rows, matrices.columns)
+    return Stack(at(matrices.data, matrices.starts[index] + column), matrices.starts, matrices.rows, matrices.columns)
 
 
 @functools.cache
@@ -161,7 +156,7 @@ def _transpose_kernel() -> Any:
                 for top in range(0, tall, LANES):
                     _transpose_square(source, out, top, left, add)
             for j in range(0 if tall < height else wide, width):  # the edges, a number at a time
-                row = _at(out.data, out.rows[j])
+                row = at(out.data, out.rows[j])
                 for i in range(tall if j < wide else 0, height):
                     value = source.data[source.rows[i] + j]
                     row[i] = row[i] + value if add else value

@@ -1,0 +1,111 @@
+"""LayerNorm, on ``(rows, features)`` arrays. It is the one layer whose sums run across the lanes."""
+
+import functools
+from typing import Any
+
+from ...backend import Array
+from .elementwise import copy, product
+from .llvm import LANES, Floats, Value, Vector, at, kernel, load, shuffle, store, unrolled, vector
+from .programs import constant, cut, in_parallel, program, record, scratch
+from .sweeps import sweep
+
+PIECE = 1 << 14  # the numbers that stay in the cache through all of a row's passes
+
+
+@unrolled
+def _zeros() -> Vector:
+    return vector(0)
+
+
+@unrolled
+def _add_products(sums: Vector, a: Value, b: Value, start: Value, left: Value) -> Vector:
+    return sums + load(a + start, left) * load(b + start, left)
+
+
+@unrolled
+def _store_total(address: Value, sums: Vector, one: Value) -> None:
+    for half in (LANES >> level for level in range(1, LANES.bit_length())):
+        sums = sums + shuffle(sums, sums, range(half, half + LANES))
+    store(address, sums, one)
+
+
+@functools.cache
+def _dot_kernel() -> Any:
+    def dots(arguments: Any) -> None:
+        rows, width, out, a, b, b_step = arguments[0]
+        for row in range(rows):
+            sums = _zeros()
+            for start in range(0, width, LANES):
+                sums = _add_products(sums, at(a, row * width), at(b, row * b_step), start, width - start)
+            _store_total(at(out, row), sums, 1)
+
+    return kernel(dots, [[(int, int, Floats, Floats, Floats, int)]])
+
+
+def _dots(a: Array, b: Array, *, out: Array) -> None:
+    """``out = (a * b).sum(axis=1)``, for contiguous arrays. ``b`` may be one row for all."""
+    assert out.size == len(a) and b.shape in (a.shape, a.shape[1:]) and all(x.flags.c_contiguous for x in (a, b, out))
+    record(_dot_kernel(), *a.shape, out, a, b, a.shape[1] * (b.ndim == 2))
+
+
+@sweep
+def _difference(x: Vector, mean: Vector) -> Vector:
+    return x - mean
+
+
+@sweep
+def _inverse_deviation(squares: Vector, count: Vector, eps: Vector) -> Vector:
+    return vector(1) / (squares / count + eps).sqrt()
+
+
+@sweep
+def _output(centred: Vector, inverse: Vector, weight: Vector, bias: Vector) -> Vector:
+    return centred * inverse * weight + bias
+
+
+@sweep
+def _input_gradient(dnormal: Vector, normal: Vector, level: Vector, tilt: Vector, inverse: Vector) -> Vector:
+    return (dnormal - level - normal * tilt) * inverse
+
+
+def pieces(rows: int, features: int) -> list[slice]:
+    return cut(rows, -(-rows * features // PIECE))
+
+
+def _centred(x: Array, eps: float, shares: Array) -> tuple[Array, Array]:
+    """Each row less its mean, and a column of the inverses of their deviations."""
+    centred, (mean, inverse) = scratch("centred", x.shape), scratch("statistics", (2, len(x), 1))
+    _dots(x, shares, out=mean)
+    _difference(x, mean, out=centred)
+    _dots(centred, centred, out=inverse)
+    _inverse_deviation(inverse, float(x.shape[1]), eps, out=inverse)
+    return centred, inverse
+
+
+def _shares(features: int) -> Array:
+    return constant([1 / features] * features)
+
+
+@program
+def forward(eps: float, y: Array, x: Array, weight: Array, bias: Array) -> None:
+    shares = _shares(len(weight))
+    for piece in in_parallel(pieces(*x.shape)):
+        _output(*_centred(x[piece], eps, shares), weight, bias, out=y[piece])
+
+
+@program
+def backward(eps: float, dx: Array, sums: Array, dy: Array, x: Array, weight: Array) -> None:
+    """``sums`` gets each piece's share of the weight's and the bias's gradients."""
+    shares = _shares(len(weight))
+    for i, piece in in_parallel(enumerate(pieces(*x.shape))):
+        normal, inverse = _centred(x[piece], eps, shares)
+        dnormal, (level, tilt) = dx[piece], scratch("drift", (2, *inverse.shape))
+        product(normal, inverse, out=normal)
+        copy(0.0, out=sums[:, i])
+        product(dy[piece], normal, out=sums[0, i], add=True)
+        copy(dy[piece], out=sums[1, i], add=True)
+        product(dy[piece], weight, out=dnormal)
+        _dots(dnormal, shares, out=level)
+        _dots(dnormal, normal, out=tilt)
+        product(tilt, 1 / len(weight), out=tilt)
+        _input_gradient(dnormal, normal, level, tilt, inverse, out=dnormal)
