@@ -83,8 +83,8 @@ def in_large_job() -> bool:
 
 def as_one_job(net: Layer, x_shape: Shape, work: Callable[[], Result], passes: int = 1) -> Result:
     """Call ``work``, a part of a job that passes all of ``x`` through ``net`` so many times, a batch at a time."""
-    context = contextvars.copy_context()
-    context.run(_large_job.set, passes * effort(net, x_shape) >= JOB or effort(net, (1, *x_shape[1:])) >= SAMPLE)
+    context, one_pass = contextvars.copy_context(), effort(net, x_shape)
+    context.run(_large_job.set, passes * one_pass >= JOB or one_pass >= SAMPLE * max(x_shape[0], 1))
     return context.run(work)
 
 

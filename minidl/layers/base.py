@@ -149,7 +149,8 @@ def checked_forward(layer: Layer, x: Array) -> tuple[Array, Any]:
 
 def placement(layer: Layer, x: Array) -> tuple[str, Any]:
     """The device and float type of a layer's tensors, or of ``x`` if it has none."""
-    like = next((tensor.value for tensor in layer.tensors().values() if tensor.value.dtype.kind == "f"), x)
+    values = (item.value for _, item in layer.walk() if isinstance(item, Buffer))
+    like = next((value for value in values if value.dtype.kind == "f"), x)
     return device_of(like), like.dtype
 
 

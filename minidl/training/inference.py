@@ -16,7 +16,7 @@ from ..validation import in_type, require_int
 from .metrics import Loss, Meter, Metric, Score, labelled
 
 MOST_SAMPLES = 256  # in a batch, by default
-MOST_VALUES = {"cpu": 1 << 18, "cuda": 1 << 22}  # of input or target: what the layers make of them is far larger
+MOST_VALUES = {"cpu": 1 << 20, "cuda": 1 << 22}  # of input or target: what the layers make of them is far larger
 
 
 def predict(net: Layer, x: Array, *, batch_size: int | None = None, compile: bool = True) -> Array:
