@@ -71,7 +71,8 @@ def finetune(args):
 
     # 4. On request, all layers then learn a little. A head that started at random would have spoilt them.
     if args.whole:
-        train(model, data, args.epochs, 16, 1e-4, augment=dl.data.RandomAffine(shift=16, flip=True))
+        with dl.eval_mode():  # BatchNorm keeps ImageNet's statistics: a batch's would change the features at a stroke
+            train(model, data, args.epochs, 16, 1e-4, augment=dl.data.RandomAffine(shift=16))
 
     dl.save(model, args.out, classes=data.classes)
     print(f"wrote {args.out}")
