@@ -45,9 +45,9 @@ def loops_or_im2col(method):
     return lambda: dl.conv2d(x, weight, padding=1, method=method)
 
 
-def seven_layers(who, k, device="cpu"):
+def seven_layers(who, k, device="cpu", side=1024):
     """The paper's large-kernel net, forward. On a GPU, fetching a corner of the result waits for all of it."""
-    x, weights = noise(1, 1, 1024, 1024), [noise(1, 1, k, k, seed=i) / k for i in range(1, 8)]
+    x, weights = noise(1, 1, side, side), [noise(1, 1, k, k, seed=i) / k for i in range(1, 8)]
     if who == "minidl":
         net = dl.Sequential(*(layer for _ in weights for layer in (dl.FFTConv(1, 1, k, bias=False), dl.ReLU())))
         net.load_state_dict({f"{2 * i}.weight": weight for i, weight in enumerate(weights)})

@@ -128,10 +128,10 @@ def batch(samples, shape):
     return random.random((samples, *shape), np.float32), random.integers(10, size=samples)
 
 
-def our_step(name, samples=64, conv="AutoConv", device="cpu", plain=False):
+def our_step(name, samples=64, conv="AutoConv", device="cpu", plain=False, steps=None):
     """Returns the first loss, which is over one whole batch so that shuffling cannot change it."""
     net, shape = build(name, conv)
-    steps = steps_in_a_call(name, samples)
+    steps = steps or steps_in_a_call(name, samples)
     data = dl.Dataset(*batch(steps * samples, shape)).to(device)
     optimizer = dl.Adam(net.to(device).parameters())
     options = {"epochs": 1, "batch_size": samples, "progress": False, "compile": not plain}
@@ -145,12 +145,12 @@ def our_step(name, samples=64, conv="AutoConv", device="cpu", plain=False):
     return run
 
 
-def torch_step(name, samples=64, tuned=True, device="cpu"):
+def torch_step(name, samples=64, tuned=True, device="cpu", steps=None):
     import torch
 
     net, shape = build(name)
     order = torch.channels_last if tuned else torch.contiguous_format
-    model, steps = torch_twin(net).to(device, memory_format=order), steps_in_a_call(name, samples)
+    model, steps = torch_twin(net).to(device, memory_format=order), steps or steps_in_a_call(name, samples)
     x, y = (torch.from_numpy(array).to(device) for array in batch(steps * samples, shape))
     batches = list(zip(x.to(memory_format=order).split(samples), y.split(samples)))  # ready made, with no shuffling
     optimizer = torch.optim.Adam(model.parameters(), fused=tuned or None)

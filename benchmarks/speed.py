@@ -12,11 +12,8 @@ from harness import NO_PAGE_FAULTS, race, ratio
 KERNEL_SIZES = (10, 20, 30, 40, 50)
 
 
-def step(name, samples=64, device="cpu"):
-    peers = {"tuned": partial(nets.torch_step, name, samples, device=device)}
-    if device != "cpu":  # channels_last is not always the quicker there
-        peers["default"] = partial(nets.torch_step, name, samples, tuned=False, device=device)
-    return partial(nets.our_step, name, samples, device=device), peers
+def step(name, samples=64):
+    return partial(nets.our_step, name, samples), {"tuned": partial(nets.torch_step, name, samples)}
 
 
 def against(work, *peers):
@@ -117,16 +114,27 @@ def batches():
         yield f"`mnist_cnn` step, batch {samples}", "PyTorch tuned", None, *step("mnist", samples)
 
 
-def gpu():
-    yield "`mnist_cnn` step, batch 64, GPU", "PyTorch eager", 1.5, *step("mnist", device="cuda")
-    for k in KERNEL_SIZES:
-        contenders = against(partial(kernels.seven_layers, k=k, device="cuda"), "PyTorch")
-        yield f"Seven layers, k = {k}, GPU", "cuDNN", 0.5 if k >= 30 else None, *contenders
+def gpu(theirs="cuda", samples=64, steps=200, side=1024, sizes=KERNEL_SIZES):
+    """channels_last is not always the quicker on a GPU, so PyTorch runs both ways."""
+    for name, target in ("mnist", 1.0), ("residual", None):
+        ours = partial(nets.our_step, name, samples, device="cuda", steps=steps)
+        peers = {tuned: partial(nets.torch_step, name, samples, tuned, theirs, steps) for tuned in (True, False)}
+        yield f"The {name} net's step, batch {samples}, GPU", f"PyTorch eager on {theirs}", target, ours, peers
+    for k in sizes:
+        ours, peer = (
+            partial(kernels.seven_layers, who, k, on, side) for who, on in [("minidl", "cuda"), ("torch", theirs)]
+        )
+        yield f"Seven layers, k = {k}, GPU", f"PyTorch on {theirs}", 0.5 if k >= 30 else None, ours, {"torch": peer}
+
+
+def gpu_trial():
+    """Shows only that the code above runs, as it can on an emulated GPU."""
+    return gpu("cpu", samples=4, steps=2, side=220, sizes=[30])
 
 
 TABLES = {
     table.__name__: table
-    for table in (headline, others, photos, images, depthwise, methods, large, signals, wide, batches, gpu)
+    for table in (headline, others, photos, images, depthwise, methods, large, signals, wide, batches, gpu, gpu_trial)
 }
 
 

@@ -1,13 +1,19 @@
 """Where arrays live: NumPy on ``"cpu"``, CuPy on ``"cuda"``. No other file imports CuPy."""
 
+import contextlib
+import functools
 import importlib
 import re
 import sys
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 Array: TypeAlias = Any  # a numpy.ndarray or a cupy.ndarray
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_proven: set[int] = set()  # the GPUs that are known to work
 
 
 def on_gpu(x: Array) -> bool:
@@ -16,16 +22,18 @@ def on_gpu(x: Array) -> bool:
 
 
 def array_module(x: Array) -> Any:
-    """``numpy`` or ``cupy``, whichever holds ``x``. CuPy is also pointed at the GPU that ``x`` is on."""
-    if not on_gpu(x):
-        return np
-    x.device.use()
-    return sys.modules["cupy"]
+    """``numpy`` or ``cupy``, whichever holds ``x``."""
+    return sys.modules["cupy"] if on_gpu(x) else np
 
 
 def fft_module(x: Array) -> Any:
     """SciPy's FFTs or their cuFFT twins. Both keep float32 in single precision."""
-    return importlib.import_module("cupyx.scipy.fft" if on_gpu(x) else "scipy.fft")
+    if not on_gpu(x):
+        return importlib.import_module("scipy.fft")
+    plans = sys.modules["cupy"].fft.config.get_plan_cache()  # each thread has its own
+    if plans.get_size() == 16:  # as CuPy made it. One FFTConv needs about 9 on every step.
+        plans.set_size(256)
+    return importlib.import_module("cupyx.scipy.fft")
 
 
 def special_module(x: Array) -> Any:
@@ -55,7 +63,7 @@ def resolve_device(device: str) -> str:
 
 
 def _prove_gpu(index: int) -> None:
-    """Run a small kernel: CuPy can import, and even count GPUs, where no kernel compiles."""
+    """Run a kernel, a product and a transform: CuPy can import, and even count GPUs, where none of them works."""
     try:
         import cupy
     except ImportError as error:
@@ -63,19 +71,42 @@ def _prove_gpu(index: int) -> None:
             'device "cuda" needs CuPy: in the minidl folder run pip install ".[cuda12]" or ".[cuda13]", '
             'to match your driver, or use device "cpu"'
         ) from error
+    if index in _proven:
+        return
     try:
         count = cupy.cuda.runtime.getDeviceCount()
         if index >= count:
             raise IndexError(f"this machine has {count} GPU(s), numbered from 0")
         with cupy.cuda.Device(index):
-            float((cupy.ones(2) + 1).sum())
-            plans = cupy.fft.config.get_plan_cache()
-            plans.set_size(max(plans.get_size(), 256))  # it holds 16, and one FFTConv needs about 9 on every step
+            ones = cupy.ones((2, 2), np.float32)
+            importlib.import_module("cupyx.scipy.fft").rfft(ones @ ones + 1).get()
     except Exception as error:  # the driver, the runtime and the compiler each have their own classes
         raise RuntimeError(
             f'cannot run on "cuda:{index}": {error}. Check the GPU and its NVIDIA driver with nvidia-smi, '
             'or use device "cpu"'
         ) from error
+    _proven.add(index)
+
+
+def using(device: str) -> contextlib.AbstractContextManager[Any]:
+    """CuPy works on its *current* GPU. Within this ``with`` block, that is ``device``."""
+    if device == "cpu":
+        return contextlib.nullcontext()
+    return sys.modules["cupy"].cuda.Device(int(device.removeprefix("cuda:")))
+
+
+def on_its_device(function: Function) -> Function:
+    """A decorator: the function works on the GPU of its first argument that is on one, whichever is current."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        for x in (*arguments, *named.values()) if "cupy" in sys.modules else ():
+            if on_gpu(x := x[0] if type(x) is tuple and x else x):
+                with x.device:
+                    return function(*arguments, **named)
+        return function(*arguments, **named)
+
+    return cast(Function, call)
 
 
 def move(x: Array, device: str) -> Array:
@@ -83,16 +114,15 @@ def move(x: Array, device: str) -> Array:
     if device == "cpu":
         return to_numpy(x)
     if device_of(x) == device:
-        x.device.use()
         return x
-    host, cupy = to_numpy(x), sys.modules["cupy"]
-    cupy.cuda.Device(_index(device)).use()
-    return cupy.asarray(host)
+    with using(device):
+        return sys.modules["cupy"].asarray(to_numpy(x))
 
 
 def to_device(x: Array, device: str) -> Array:
     """``x`` on ``device``, copied only if it is elsewhere."""
-    return move(x, resolve_device(device))
+    there = on_gpu(x) and device_of(x) == ("cuda:0" if device in ("cuda", "auto") else device)
+    return x if there else move(x, resolve_device(device))
 
 
 def to_numpy(x: Array) -> Array:
@@ -102,18 +132,17 @@ def to_numpy(x: Array) -> Array:
 
 def has_room(device: str, size: int) -> bool:
     """Whether so many bytes would leave half of a GPU's free memory for the net. The CPU never needs a copy."""
-    return device != "cpu" and 2 * size < sys.modules["cupy"].cuda.Device(_index(device)).mem_info[0]
-
-
-def _index(device: str) -> int:
-    return int(device.removeprefix("cuda:"))
+    if device == "cpu":
+        return False
+    with using(device) as gpu:
+        return 2 * size < gpu.mem_info[0] + sys.modules["cupy"].get_default_memory_pool().free_bytes()
 
 
 def synchronize() -> None:
-    """Wait until the GPU in use has finished its work. Call it before reading a clock."""
+    """Wait until the GPUs in use have finished their work. Call it before reading a clock."""
     try:
         busy = "cupy" in sys.modules and sys.modules["cupy"].cuda.is_available()
     except RuntimeError:  # CuPy without a usable driver has queued nothing
         return
-    if busy:
-        sys.modules["cupy"].cuda.Device().synchronize()
+    for index in {*_proven, sys.modules["cupy"].cuda.Device().id} if busy else ():
+        sys.modules["cupy"].cuda.Device(index).synchronize()

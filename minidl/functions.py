@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from . import engine
-from .backend import Array, array_module, device_of
+from .backend import Array, array_module, device_of, on_its_device
 from .layers.convolution import Conv
 from .layers.fourier import FFTConv
 from .layers.tensors import rebuilding
@@ -15,6 +15,7 @@ from .validation import Size, as_numbers, require_int
 METHODS: dict[str, type[Conv]] = {"auto": engine.AutoConv, "loops": Conv, "im2col": Conv, "fft": FFTConv}
 
 
+@on_its_device
 def conv2d(
     x: Array,
     weight: Array,

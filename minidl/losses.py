@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from .backend import Array, array_module, device_of, move, to_numpy
+from .backend import Array, array_module, device_of, move, on_its_device, to_numpy
 from .validation import as_floats, as_numbers, require_float, require_int
 
 
+@on_its_device
 def softmax(logits: Array, axis: int = -1) -> Array:
     """Probabilities along an axis."""
     return array_module(logits).exp(_log_softmax(as_floats(logits, "logits"), axis))
 
 
+@on_its_device
 def softmax_loss(
     logits: Array, labels: Array, *, label_smoothing: float = 0, weights: Array = None, ignore: int | None = None
 ) -> tuple[Array, Array]:
@@ -90,6 +92,7 @@ def are_probabilities(rows: Array) -> Array:
     return (rows >= 0).all(axis=1) & (abs(rows.sum(axis=1, dtype=np.float64) - 1) < 1e-3)
 
 
+@on_its_device
 def sigmoid_loss(logits: Array, targets: Array, *, positive_weight: Array = None) -> tuple[Array, Array]:
     """Cross-entropy of each logit with its own target from 0 to 1, for yes-or-no questions.
 
@@ -122,12 +125,14 @@ def check_targets(targets: Array, logits_shape: tuple[int, ...], positive_weight
         _check_weights("positive_weight", positive_weight, [(), logits_shape[1:2]])
 
 
+@on_its_device
 def mse_loss(y: Array, target: Array) -> tuple[Array, Array]:
     """The mean of ``(y - target)²`` over all elements."""
     error = _error(y, target)
     return array_module(error).asarray((error * error).mean()), error * (2 / error.size)
 
 
+@on_its_device
 def l1_loss(y: Array, target: Array) -> tuple[Array, Array]:
     """The mean of ``|y - target|`` over all elements."""
     error = _error(y, target)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .backend import Array, array_module, device_of, move, to_numpy
+from .backend import Array, array_module, device_of, move, on_its_device, to_numpy, using
 from .layers.base import matching_state
 from .layers.tensors import Parameter
 from .validation import require_float, require_int
@@ -36,7 +36,7 @@ class Optimizer:
         self.lr = lr if callable(lr) else require_float("lr", lr)
         self.clip = None if clip is None else require_float("clip", clip, low=1e-30)
         self.steps = 0
-        self._state = [{slot: array_module(p.value).zeros_like(p.value) for slot in slots} for p in self.params]
+        self._state = [{slot: _zeros_like(p.value) for slot in slots} for p in self.params]
 
     def _checked_group(self, group: Any) -> dict[str, Any]:
         options = {"lr", "weight_decay"} & {"lr", *vars(self)}
@@ -57,7 +57,8 @@ class Optimizer:
     def step(self) -> None:
         """Apply the gradients, then zero them."""
         for (lr, decay), (value, grad, *state) in zip(self.begin_step(), self.arrays()):
-            self.update(lr, decay, value, grad, *state)
+            with using(device_of(value)):
+                self.update(lr, decay, value, grad, *state)
         self.zero_grad()
 
     def begin_step(self) -> list[tuple[float, float]]:
@@ -68,18 +69,15 @@ class Optimizer:
             lr = require_float("lr", lr(self.steps) if callable(lr) else lr)
             options += [(lr, group.get("weight_decay", self.weight_decay))] * len(group["params"])
         if self.clip is not None:
-            norm = sum((p.grad.astype("float64") ** 2).sum() for p in self.params) ** 0.5
-            scale = array_module(norm).minimum(self.clip / (norm + 1e-6), 1)
-            for parameter in self.params:
-                parameter.grad *= scale.astype(parameter.grad.dtype)
+            _clip(self.clip, *(parameter.grad for parameter in self.params))
         self.steps += 1
         return options
 
     def arrays(self) -> Iterator[tuple[Array, ...]]:
         """Each parameter's value, gradient and state. The state follows it through ``to`` and ``astype``."""
         for parameter, state in zip(self.params, self._state):
-            for slot in state:
-                state[slot] = move(state[slot], device_of(parameter.value)).astype(parameter.value.dtype, copy=False)
+            with using(device := device_of(parameter.value)):
+                state.update({k: move(a, device).astype(parameter.value.dtype, copy=False) for k, a in state.items()})
             yield parameter.value, parameter.grad, *state.values()
 
     def update(self, lr: float, decay: float, value: Array, grad: Array, *state: Array) -> None:
@@ -88,7 +86,8 @@ class Optimizer:
 
     def zero_grad(self) -> None:
         for parameter in self.params:
-            array_module(parameter.grad).copyto(parameter.grad, 0)
+            with using(device_of(parameter.grad)):
+                array_module(parameter.grad).copyto(parameter.grad, 0)
 
     def state_dict(self) -> dict[str, Array]:
         """Host copies of the step count and of each parameter's state."""
@@ -110,6 +109,19 @@ class Optimizer:
         groups = [{key: len(x) if key == "params" else _shown(x) for key, x in group.items()} for group in self.groups]
         rare = {"clip": self.clip, "groups": None if groups == [{"params": len(self.params)}] else groups}
         return {"type": type(self).__name__, "lr": _shown(self.lr)} | {key: x for key, x in rare.items() if x}
+
+
+@on_its_device
+def _zeros_like(x: Array) -> Array:
+    return array_module(x).zeros_like(x)
+
+
+@on_its_device
+def _clip(limit: float, *grads: Array) -> None:
+    norm = sum((grad.astype("float64") ** 2).sum() for grad in grads) ** 0.5
+    scale = array_module(norm).minimum(limit / (norm + 1e-6), 1)
+    for grad in grads:
+        grad *= scale.astype(grad.dtype)
 
 
 def _shown(rate: Rate) -> float | str:

@@ -5,6 +5,7 @@ import sys
 from unittest import mock
 
 import cupy_on_cpu
+import numpy as np
 import pytest
 from helpers import ROOT
 
@@ -67,9 +68,21 @@ def seeded():
 
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
-    if request.param == "cuda" and NO_GPU:
-        pytest.skip(NO_GPU)
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
     return request.param
+
+
+@pytest.fixture
+def random(case, request):
+    return np.random.default_rng([case, *request.node.name.encode()])
+
+
+@pytest.fixture
+def gpu():
+    """A real one, or else an emulated one."""
+    if NO_GPU:
+        pytest.skip(NO_GPU)
 
 
 @pytest.fixture
@@ -79,9 +92,8 @@ def emulator():
         pytest.skip(NO_GPU or "the emulator cannot run beside a real GPU")
     import cupy
 
-    cupy.cuda.Device(0).use()
     yield cupy_on_cpu
-    cupy.cuda.Device(0).use()
+    assert cupy.cuda.Device().id == 0
 
 
 @pytest.fixture(params=["plain", "compiled"])

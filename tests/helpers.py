@@ -77,3 +77,30 @@ def small_data(samples=48):
     x, y = normal(samples, 1, 8, 8), np.arange(samples) % 3
     x[np.arange(samples), 0, 1 + 2 * y] += 3
     return dl.data.Dataset(x, y, ["top", "middle", "bottom"])
+
+
+def in_some_order(x, random):
+    """The same values: with the channels first or last in memory, in Fortran's order, or spread out backwards."""
+    order, xp = random.integers(4), dl.array_module(x)
+    if order == 1 and x.ndim > 1:
+        return xp.moveaxis(xp.moveaxis(x, 1, -1).copy(), -1, 1)
+    return [x, x, x.T.copy().T, x[..., ::-1].repeat(2, -1)[..., ::-2]][order]
+
+
+def with_oddities(x, random):
+    """Whole numbers, which tie, and a NaN and some infinities."""
+    x = x.round()
+    x.flat[random.integers(x.size, size=3)] = np.nan, np.inf, -np.inf
+    return x
+
+
+def everything(net, x, dy):
+    dl.seed(0)
+    y, cache = net.forward(x)
+    dx = net.backward(dy, cache)
+    net.backward_params(dy, cache)
+    return {"y": y, "dx": dx, "eval": net(x), **net.state_dict(), **dict(enumerate(p.grad for p in net.parameters()))}
+
+
+def two(random, low, high):
+    return tuple(random.integers(low, high + 1, 2).tolist())

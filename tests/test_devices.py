@@ -1,14 +1,17 @@
 """Choosing a device, and what a step on a GPU may not do. Most of these need the emulator, which can count."""
 
 import functools
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import CONVS, normal, small_data, small_net
+from helpers import CONVS, ROOT, close, normal, small_data, small_net
 
 import minidl as dl
+from minidl import backend
 from minidl.training import epochs
 
 
@@ -26,14 +29,120 @@ def test_without_cupy(monkeypatch):
         dl.to_device(np.ones(1), "gpu")
 
 
-def test_auto_needs_a_kernel_to_run(emulator, monkeypatch):
+@pytest.mark.parametrize("library", ["nvrtc", "cublas", "cufft"])
+def test_auto_needs_each_library_to_work(library, emulator, monkeypatch):
+    def missing(*_):
+        raise OSError(f"no lib{library}")
+
     assert dl.resolve_device("auto") == "cuda:0"
     with pytest.raises(RuntimeError, match="has 2 GPU"):
         dl.resolve_device("cuda:2")
-    monkeypatch.setattr(sys.modules["cupy"], "ones", lambda size: open("libnvrtc.so"))  # noqa: SIM115
+    monkeypatch.setattr(backend, "_proven", set())
+    owner = {
+        "nvrtc": ("cupy", "ones"),
+        "cublas": ("cupy_on_cpu.libraries", "gemm"),
+        "cufft": ("cupyx.scipy.fft", "rfft"),
+    }
+    monkeypatch.setattr(sys.modules[owner[library][0]], owner[library][1], missing)
     assert dl.resolve_device("auto") == "cpu"
-    with pytest.raises(RuntimeError, match=r'libnvrtc.*"cpu"'):
+    with pytest.raises(RuntimeError, match=f'no lib{library}.*"cpu"'):
         dl.resolve_device("cuda")
+
+
+def test_moving_what_is_already_there_costs_nothing(emulator, monkeypatch):
+    net, x = small_net().to("cuda"), dl.to_device(normal(3), "cuda")
+    emulator.counts.clear()
+    net.to("auto")
+    monkeypatch.setattr(backend, "_proven", set())  # as if the user had made x with CuPy
+    assert all(dl.to_device(x, name) is x for name in ("cuda", "cuda:0", "auto")) and not emulator.counts
+
+
+def test_free_memory_in_the_pool_is_room(emulator, monkeypatch):
+    import cupy
+
+    with cupy.cuda.Device(1):
+        cupy.empty(180 << 20, "B")  # and at once back to the pool
+        monkeypatch.setattr(emulator.runtime, "DEVICE_BYTES", cupy.get_default_memory_pool().total_bytes())
+    assert backend.has_room("cuda:1", 80 << 20) and not backend.has_room("cuda:1", emulator.runtime.DEVICE_BYTES)
+    with cupy.cuda.Device(1):
+        cupy.get_default_memory_pool().free_all_blocks()
+
+
+@pytest.mark.parametrize("size", [None, 100, -1, 3])
+def test_a_worker_thread_keeps_its_fft_plans_and_the_users_cache_size(size, emulator, prepare):
+    def work():
+        plans = sys.modules["cupy"].fft.config.get_plan_cache()
+        if size:
+            plans.set_size(size)
+        for _ in range(2):
+            emulator.counts.clear()
+            net.backward(*net.forward(x))
+        return emulator.counts["cufft_plans"], plans.get_size()
+
+    net = prepare(dl.Sequential(*(dl.FFTConv(i, i + 1, 9) for i in range(1, 7)))).to("cuda")
+    x = dl.to_device(normal(1, 1, 60, 60), "cuda")
+    with ThreadPoolExecutor(1) as pool:
+        rebuilt, final_size = pool.submit(work).result()
+    assert (rebuilt == 0 or size == 3) and final_size == (size or 256)
+
+
+class Twice(dl.Layer):
+    def forward(self, x):
+        return 2 * x, None
+
+    def backward(self, dy, cache):
+        return 2 * dy
+
+
+def uses(device, tmp_path):
+    """Everything that computes, on that device. Each result is yielded as soon as it is made."""
+    data = small_data(12).to(device)
+    net, x, y = dl.Sequential(Twice(), small_net()).to(device), data.x, data.y
+    yield from (
+        *next(data.batches(5, shuffle=True)),
+        data[[3, 1]].x,
+        data.split()[0].x,
+        dl.Dataset(dl.to_device(np.ones(3, bool), device)).x,
+    )
+    for model in net, dl.compile(net):
+        optimizer = dl.AdamW(net.parameters(), clip=1)
+        logits, cache = model.forward(x)
+        yield (loss := dl.softmax_loss(logits, y))[0]
+        yield model.backward(loss[1], cache)
+        model.backward_params(loss[1], cache), optimizer.step(), optimizer.zero_grad()
+        optimizer.load_state_dict(optimizer.state_dict()), model.summary((1, 8, 8))
+        yield model(x)
+    yield from (dl.softmax(logits), dl.mse_loss(logits, logits)[1], dl.l1_loss(y=logits, target=logits)[1])
+    yield from (dl.sigmoid_loss(logits, dl.softmax(logits))[1], dl.Parameter(x).grad, dl.data.RandomAffine(shift=2)(x))
+    yield from (dl.conv2d(x, x[:2], method=method) for method in ("auto", "fft", "loops"))
+    yield from (dl.col2im(dl.im2col(x, 2), x.shape, 2), dl.match_template(x[0], x[0, :, :3, :3]))
+    yield [*dl.align(x[0], x[0]), *dl.find_matches(x[0], x[0, :, :3, :3])[0], len(dl.gradcheck(net[0], x[:1]).errors)]
+    dl.save(net, tmp_path / "net"), dl.load(tmp_path / "net", into=net), dl.synchronize()
+    yield dl.predict(net.astype("float64"), x)
+
+
+def test_any_call_works_on_the_other_gpu_and_leaves_the_current_one(emulator, tmp_path):
+    expected = list(uses("cpu", tmp_path))
+    dl.seed(0)
+    with sys.modules["cupy"].cuda.Device(0):
+        for found, wanted in zip(uses("cuda:1", tmp_path), expected, strict=True):
+            assert sys.modules["cupy"].cuda.Device().id == 0
+            close(found, wanted, 1e-3)
+
+
+@pytest.mark.parametrize("room", [False, True])
+@pytest.mark.parametrize("net_on, data_on", [("cuda:0", "cuda:1"), ("cuda:1", "cuda:0"), ("cpu", "cuda:1")])
+def test_data_on_one_device_and_the_net_on_another(net_on, data_on, room, emulator, monkeypatch, tmp_path):
+    def run(net_on, data_on):
+        dl.seed(0)
+        net, x = dl.Conv(1, 1, 1).to(net_on), small_data().x
+        data, options = dl.Dataset(x, x.round()).to(data_on), {"loss": dl.mse_loss, "batch_size": 16}
+        more = {"augment": dl.data.RandomAffine(flip=True), "checkpoint": tmp_path / (net_on + data_on), "progress": 0}
+        (record,) = dl.fit(net, dl.Adam(net.parameters()), data, data, epochs=1, **options, **more)
+        return [record.loss, record.val_loss, dl.evaluate(net, data, **options).loss, dl.predict(net, data).sum()]
+
+    monkeypatch.setattr(epochs, "has_room", lambda device, size: room and device != "cpu")
+    close(run(net_on, data_on), run("cpu", "cpu"), 1e-4)
 
 
 def test_a_mismatch_names_both_devices_and_the_fix(emulator):
@@ -76,6 +185,26 @@ def test_a_training_step_neither_transfers_nor_waits(make, emulator, mnist, monk
     assert two_steps.total() < 2 * 600
 
 
+@pytest.mark.parametrize("conv, most", [(dl.AutoConv, 40), (dl.Conv, 40), (dl.FFTConv, 55)])
+def test_the_device_calls_of_an_mnist_step(conv, most, emulator, mnist, monkeypatch):
+    monkeypatch.setattr(epochs, "REPORT_SECONDS", np.inf)
+    net, seen = dl.models.mnist_cnn(conv).to("cuda"), []
+    options = {"augment": lambda x: seen.append(emulator.counts.copy()) or x, "progress": False}
+    dl.fit(net, dl.Adam(net.parameters()), mnist[1][:256], epochs=1, **options)
+    step = seen[3] - seen[2]
+    assert step.keys() <= {"launches", "cublas", "cufft"} and 20 < step.total() <= most
+
+
+def test_the_script_for_a_real_gpu_runs_to_its_end(emulator, tmp_path):
+    pytest.importorskip("torch")
+    (tmp_path / "sitecustomize.py").write_text("import cupy_on_cpu\ncupy_on_cpu.activate()")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT / "tests")])}
+    out = subprocess.check_output(
+        [sys.executable, ROOT / "benchmarks/on_gpu.py", "--small"], env=environment, text=True
+    )
+    assert " passed" in out and out.count(" ms) |") == 3 and "on cuda:0" in out and "test accuracy" in out
+
+
 def test_a_data_set_too_large_for_the_gpu_goes_batch_by_batch(emulator, monkeypatch):
     def run():
         dl.seed(0)
@@ -93,6 +222,7 @@ def test_a_data_set_too_large_for_the_gpu_goes_batch_by_batch(emulator, monkeypa
 
 
 def test_a_frozen_auto_conv_does_not_wait_in_a_step(emulator, monkeypatch):
+    monkeypatch.setattr(dl.engine.gpu.methods, "KEPT_NUMBERS", 0)
     monkeypatch.setattr(epochs, "REPORT_SECONDS", np.inf)
     net, seen = dl.Sequential(dl.Frozen(dl.AutoConv(1, 1, 7)), dl.Flatten(), dl.Affine(4, 3)).to("cuda"), []
     options = {"batch_size": 12, "augment": lambda x: seen.append(emulator.counts["to_host"]) or x, "progress": False}

@@ -41,8 +41,9 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("make", [small_net, lambda: dl.Sequential(Tracker(), small_net())])
+@pytest.mark.parametrize("compile", [False, True])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_the_net_and_the_optimizer_are_as_before_the_step(fault, make, device, monkeypatch, tmp_path):
+def test_the_net_and_the_optimizer_are_as_before_the_step(fault, make, compile, device, monkeypatch, tmp_path):
     def augment(x):
         states.append((net.state_dict(), optimizer.state_dict()))
         return spoil(x) if len(states) == 5 and where == "x" else x
@@ -51,11 +52,11 @@ def test_the_net_and_the_optimizer_are_as_before_the_step(fault, make, device, m
         value, gradient = dl.softmax_loss(y, labels)
         return value, spoil(gradient) if len(states) == 5 and where == "gradient" else gradient
 
-    monkeypatch.setattr(epochs, "REPORT_SECONDS", -1)  # a GPU goes back to when the loss was last read
+    monkeypatch.setattr(epochs, "REPORT_SECONDS", np.inf)  # so that a GPU takes one more step before it is asked
     (where, spoil, error), states, net = FAULTS[fault], [], make().to(device)
     optimizer, options = (
         dl.Adam(net.parameters()),
-        {"batch_size": 16, "progress": False, "checkpoint": tmp_path / "run"},
+        {"batch_size": 16, "progress": False, "compile": compile, "checkpoint": tmp_path / "run"},
     )
     with pytest.raises(error, match="epoch 2" if error is FloatingPointError else None):
         dl.fit(net, optimizer, small_data(), epochs=3, augment=augment, loss=loss, **options)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..backend import Array, device_of, move
+from ..backend import Array, device_of, move, on_its_device
 from ..layers.base import Layer, checked_forward
 from ..layers.tracing import duplicate, trace
 from ..randomness import rng
@@ -31,6 +31,7 @@ class Report:
         return "\n".join([f"gradcheck passed for {self.subject}", *lines, *(f"  {note}" for note in self.notes)])
 
 
+@on_its_device
 def gradcheck(subject: Layer | Callable[..., Any], x: Array, target: Array = None) -> Report:
     """Check a layer at input ``x``, or a loss function at output ``x`` and ``target``. Raises ``GradientError``.
 

@@ -4,7 +4,7 @@ import contextvars
 import math
 from typing import Any, NamedTuple
 
-from ..backend import Array, array_module
+from ..backend import Array, array_module, on_its_device
 from ..randomness import uniform
 from ..validation import as_floats, as_numbers, require_float, require_images
 
@@ -65,6 +65,7 @@ class RandomAffine:
         if self.scale >= 1:
             raise ValueError(f"scale must be below 1, as in 0.1 for sizes from 90% to 110%, got {scale}")
 
+    @on_its_device
     def __call__(self, x: Array, y: Array = None) -> Any:
         """The moved images. Given targets ``y``, ``(N, H, W)`` or ``(N, C, H, W)``, both; integers never blend."""
         x = as_floats(x)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, device_of, move, on_gpu, resolve_device, to_numpy
+from ..backend import Array, device_of, move, on_gpu, on_its_device, resolve_device, to_numpy, using
 from ..randomness import rng
 from ..validation import as_floats, as_numbers, refuse_raw_pixels, require_float, require_int
 
@@ -14,6 +14,7 @@ from ..validation import as_floats, as_numbers, refuse_raw_pixels, require_float
 class Dataset:
     """Inputs ``x``, their labels or targets ``y``, and the names of the ``classes``."""
 
+    @on_its_device
     def __init__(self, x: Array, y: Array = None, classes: Sequence[str] | None = None):
         x = as_numbers(x)
         refuse_raw_pixels(x)
@@ -49,7 +50,8 @@ class Dataset:
 
     def take(self, index: Any) -> tuple[Array, Array]:
         """``(x, y)`` at an index that is already checked and on their device."""
-        return self.x[index], None if self.y is None else self.y[index]
+        with using(device_of(self.x)):
+            return self.x[index], None if self.y is None else self.y[index]
 
     def to(self, device: str) -> "Dataset":
         """The same samples on ``device``. This data set stays where it is."""

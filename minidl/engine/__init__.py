@@ -6,6 +6,8 @@ The rest of minidl uses only the names below, which are its doors. The plain lay
 from .auto import AutoConv
 from .compiler import Compiled, compile, predictor
 from .cores import on_all_cores
+from .gpu import softmax_with_totals
+from .guarding import Lookout
 from .matching import match_scores
 from .passes import uncompiled
 from .stepping import cross_entropy, step
@@ -15,6 +17,7 @@ from .wild import in_fit_step
 __all__ = [
     "AutoConv",
     "Compiled",
+    "Lookout",
     "as_one_job",
     "compile",
     "cross_entropy",
@@ -22,6 +25,7 @@ __all__ = [
     "match_scores",
     "on_all_cores",
     "predictor",
+    "softmax_with_totals",
     "step",
     "switched_off",
     "uncompiled",

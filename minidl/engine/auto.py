@@ -8,8 +8,7 @@ from ..layers.convolution import Conv
 from ..layers.fourier import FFTConv
 from ..layers.mode import is_training
 from ..layers.tensors import Shape, checked_dy, checked_inputs
-from . import convolving, wild
-from .geometry import Plan
+from . import convolving, gpu, wild
 from .stand_ins import Done, Purpose, as_cache, checked_cache
 from .switch import CALL, is_worth_it, native, suits
 
@@ -26,27 +25,28 @@ class AutoConv(Conv):
 
     def forward(self, x: Array) -> tuple[Array, Any]:
         x = checked_inputs(x, self.weight)[0]
-        done = convolving.convolution("auto", self, x, (), Purpose()) if self._wants_engine(x, x.shape) else None
+        side = self._side(x, x.shape)
+        done = side and side.convolution("auto", self, x, (), Purpose())
         return as_cache(done or self._plain(x), self)
 
     def backward(self, dy: Array, cache: Any) -> Array:
         return checked_cache(cache, self)(dy, True)
 
     def method_for(self, x: Array, batch_size: int) -> str:
-        plan = self.plan_for(x, batch_size)
-        return plan.method if plan else self._plain_method((batch_size, *x.shape[1:]))
+        return self.engine_method(x, batch_size) or self._plain_method((batch_size, *x.shape[1:]))
 
-    def plan_for(self, x: Array, batch_size: int) -> Plan | None:
-        """The engine's plan for a batch of samples like ``x``, if it takes the case."""
+    def engine_method(self, x: Array, batch_size: int) -> str | None:
+        """For a batch of samples like ``x``, if the engine takes the case."""
         shape = (batch_size, *x.shape[1:])
-        return convolving.plan_for(self, shape, "auto") if self._wants_engine(x, shape) else None
+        side = self._side(x, shape)
+        return side and side.method_for(self, shape, "auto")
 
-    def _wants_engine(self, x: Array, shape: Shape) -> bool:
-        return (
-            all(map(suits, (x, self.weight.value, (self.bias or self.weight).value)))
-            and is_worth_it(self, shape, CALL)
-            and native() is not None
-        )
+    def _side(self, x: Array, shape: Shape) -> Any:
+        """The engine's module for the GPU or for the CPU, if either wants the work."""
+        if gpu.suits(x):
+            return gpu
+        usable = all(map(suits, (x, self.weight.value, (self.bias or self.weight).value)))
+        return convolving if usable and is_worth_it(self, shape, CALL) and native() is not None else None
 
     def _plain_method(self, x_shape: Shape) -> str:
         self.output_shape(x_shape)  # which checks it

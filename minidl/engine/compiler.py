@@ -4,16 +4,27 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..backend import Array
+from ..backend import Array, on_its_device
+from ..layers.activations import ReLU
 from ..layers.base import Layer
 from ..layers.convolution import Conv
 from ..layers.description import table
 from ..layers.fourier import FFTConv
 from ..layers.mode import eval_mode
 from ..layers.tracing import Visit
-from . import convolving, stand_ins
+from . import convolving, gpu, stand_ins
 from .auto import AutoConv
-from .passes import METHODS, Pass, Wrapper, has_own_methods, is_as_written, stood_in_for, uncompiled
+from .passes import (
+    GPU_STAND_INS,
+    METHODS,
+    STAND_INS,
+    Pass,
+    Wrapper,
+    has_own_methods,
+    is_as_written,
+    stood_in_for,
+    uncompiled,
+)
 from .stand_ins import Purpose, as_cache, checked_cache
 
 PLAIN_NAMES = {Conv: "im2col", FFTConv: "fft"}
@@ -31,6 +42,7 @@ def predictor(net: Layer) -> Callable[[Array], Array]:
     return functools.partial(_infer, uncompiled(net), prepared={})
 
 
+@on_its_device
 def _infer(net: Layer, x: Array, prepared: dict[Any, Any] | None = None) -> Array:
     if not is_as_written(net):
         return net(x)
@@ -76,13 +88,18 @@ class Compiled(Wrapper):
 
         def where(visit: Visit) -> str:
             layer, x = visit.layer, visit.x
-            taken = id(layer) in reached and engine.takes(x) and stand_ins.takes(layer, x, places[-1] != "plain")
-            method = layer.method_for(x, batch_size) or PLAIN_NAMES.get(type(layer))
-            plan = layer.plan_for(x, batch_size) if isinstance(layer, AutoConv) else None
-            if taken and type(layer) in METHODS:
-                plan = convolving.plan_for(layer, (batch_size, *x.shape[1:]), METHODS[type(layer)])
-            places.append("engine" if plan or (taken and not method) else "plain")
-            return places[-1] + (f", {plan.method if plan else method}" if method else "")
+            kind, after_engine, side = type(layer), places[-1] != "plain", gpu if gpu.suits(x) else convolving
+            if side is gpu:
+                taken = kind in GPU_STAND_INS or (kind is ReLU and after_engine)
+            else:
+                taken = kind in STAND_INS and engine.takes(x) and stand_ins.takes(layer, x, after_engine)
+            taken = taken and id(layer) in reached
+            method = layer.method_for(x, batch_size) or PLAIN_NAMES.get(kind)
+            chosen = layer.engine_method(x, batch_size) if isinstance(layer, AutoConv) else None
+            if taken and kind in METHODS:
+                chosen = side.method_for(layer, (batch_size, *x.shape[1:]), METHODS[kind])
+            places.append("engine" if chosen or (taken and not method) else "plain")
+            return places[-1] + (f", {chosen or method}" if method else "")
 
         return table(net, visits, where)
 

@@ -7,23 +7,21 @@ import numpy as np
 
 from ..backend import Array
 from ..layers.activations import ReLU
-from ..layers.mode import is_training
 from ..layers.pooling import MaxPool
 from ..layers.tensors import Shape, checked_dy
 from . import choice, memory, wild
 from .arrays import add_gradients, channels_last, channels_second, values
-from .geometry import ConvShape, Plan, grid_of
+from .geometry import Plan, conv_shape, grid_of
 from .stand_ins import MOST_POOL_TAPS, Done, Purpose, is_next, matching_dy
 from .switch import native
 
 
 def plan_for(layer: Any, x_shape: Shape, method: str) -> Plan | None:
-    grid, groups = grid_of(layer, x_shape), layer.groups
-    if not grid or x_shape[1] != layer.in_channels or layer.in_channels % groups or layer.out_channels % groups:
-        return None
-    return choice.choose(
-        ConvShape(x_shape[0], groups, x_shape[1] // groups, layer.out_channels // groups, grid, is_training()), method
-    )
+    return (shape := conv_shape(layer, x_shape)) and choice.choose(shape, method)
+
+
+def method_for(layer: Any, x_shape: Shape, method: str) -> str | None:
+    return (plan := plan_for(layer, x_shape, method)) and plan.method
 
 
 def convolution(method: str, layer: Any, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:

@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+from ..layers.mode import is_training
 from ..layers.windows import Axis
 
 
@@ -93,6 +94,13 @@ class ConvShape(NamedTuple):
     filters: int  # in one group
     grid: Grid
     training: bool = True  # in eval mode, only the forward pass counts towards a choice
+
+
+def conv_shape(layer: Any, x_shape: tuple[int, ...]) -> ConvShape | None:
+    grid, groups = grid_of(layer, x_shape), layer.groups
+    if not grid or x_shape[1] != layer.in_channels or layer.in_channels % groups or layer.out_channels % groups:
+        return None
+    return ConvShape(x_shape[0], groups, x_shape[1] // groups, layer.out_channels // groups, grid, is_training())
 
 
 class Plan(NamedTuple):

@@ -14,7 +14,7 @@ from ..layers.containers import Concat, Frozen, Residual, ResNetBlock, Sequentia
 from ..layers.mode import eval_mode
 from ..layers.tensors import Shape, checked_dy
 from ..validation import as_floats
-from . import convolving, normalising, stand_ins
+from . import convolving, gpu, normalising, stand_ins
 from .auto import AutoConv
 from .stand_ins import Done, Purpose, as_cache, checked_cache, is_next
 from .switch import PASS, is_off, is_worth_it, native, suits
@@ -33,6 +33,12 @@ STAND_INS: dict[type, Callable[..., Done | None]] = {
     scaling.Scale: normalising.scale,
     shapes.Flatten: stand_ins.flatten,
     transposed.ConvTranspose: convolving.transposed_convolution,
+}
+GPU_STAND_INS: dict[type, Callable[..., Done | None]] = {
+    **{kind: functools.partial(gpu.convolution, method) for kind, method in METHODS.items()},
+    affine.Affine: gpu.affine,
+    normalisation.BatchNorm: gpu.batch_norm,
+    pooling.MaxPool: gpu.max_pool,
 }
 WEIGHTED = {*METHODS, affine.Affine}
 _passes = operator.attrgetter("forward", "backward", "backward_params", "__call__")
@@ -95,7 +101,7 @@ class Pass:
 
     def _run(self, layer: Any, ours: bool, x: Array, following: Sequence[Layer | None]) -> Done:
         """``following`` is the next layers in the row, with ``None`` for any that must run its own code."""
-        kind = type(layer) if ours else None
+        kind: Any = type(layer) if ours else None
         if kind is Sequential:
             return self._row(layer, x)
         if kind is Residual:
@@ -112,6 +118,9 @@ class Pass:
         if kind in WEIGHTED and type(x) is np.ndarray and x.dtype.kind == "i" and suits(layer.weight.value):
             x = x.astype(np.float32)  # as the layer itself would
         if kind in STAND_INS and self.takes(x) and (done := STAND_INS[kind](layer, x, following, self.purpose)):
+            return done
+        on_gpu = kind in GPU_STAND_INS and gpu.suits(x) and x.ndim > 1
+        if on_gpu and (done := GPU_STAND_INS[kind](layer, x, following, self.purpose)):
             return done
         y, cache = checked_forward(layer, x)
         return Done(y, lambda dy, need_dx: (layer.backward if need_dx else layer.backward_params)(dy, cache))

@@ -14,10 +14,11 @@ from .. import losses
 from ..backend import Array
 from ..optim import SGD, Adam, AdamW, Optimizer
 from ..validation import require_float
+from . import gpu
 from .switch import in_large_job, is_off, native, suits
 
 _AS_WRITTEN: dict[type, object] = {kind: (kind.step, kind.update) for kind in (SGD, Adam, AdamW)}
-_NATIVE = f"{__package__}.native"
+_NATIVE = f"{__package__}.native"  # an update alone is never worth importing it for
 _layout = operator.attrgetter("shape", "__class__", "dtype", "flags.c_contiguous", "flags.writeable")
 LEAST_NUMBERS = 1 << 12
 AT_A_TIME = 1200  # arrays, since a program has only so many slots
@@ -35,28 +36,34 @@ def cross_entropy(logits: Array, labels: Array, *, label_smoothing: float = 0, *
 
 
 def step(optimizer: Optimizer, check: Callable[[float], None] | None = None) -> None:
-    """``optimizer.step()``, with the same bits. Before it, ``check`` gets the sum of the gradients' squares."""
+    """``optimizer.step()``, on a CPU with the same bits. First, ``check`` gets the sum of the gradients' squares."""
     arrays, each = _arrays(optimizer), 3 if type(optimizer) is SGD else 4  # for each parameter
-    fast = arrays and _can_update(tuple(map(_layout, arrays)), each)
-    if check and fast and len(arrays) <= AT_A_TIME:
+    on_cpu = _NATIVE in sys.modules and arrays and suits(arrays[0]) and _can_update(tuple(map(_layout, arrays)), each)
+    if check and on_cpu and len(arrays) <= AT_A_TIME:
         check(native().elementwise.sum_of_squares(arrays[1::each]))
     elif check:
         check(sum(float(np.einsum("i,i", grad, grad)) for grad in (p.grad.ravel("K") for p in optimizer.params)))
-    if not fast:
+    if not (on_cpu or (table := gpu.updates.table_of(arrays, each))):
         return optimizer.step()
     first = 0
     for options, alike in itertools.groupby(optimizer.begin_step()):
         (name, settings), end = _formula(optimizer, *options), first + each * len(list(alike))
-        for start in range(first, end, AT_A_TIME):
-            native().updates.update(name, np.array(settings, np.float32), *arrays[start : min(start + AT_A_TIME, end)])
+        if on_cpu:
+            for start in range(first, end, AT_A_TIME):
+                some = arrays[start : min(start + AT_A_TIME, end)]
+                native().updates.update(name, np.array(settings, np.float32), *some)
+        else:
+            gpu.updates.update(
+                name, settings, gpu.updates.table_of(arrays[first:end], each) if first or arrays[end:] else table
+            )
         first = end
 
 
 def _arrays(optimizer: Optimizer) -> list[Array]:
-    """Empty, unless the optimizer is as we wrote it. And an update alone is never worth waking the compiler for."""
+    """Empty, unless the optimizer is as we wrote it."""
     kind = type(optimizer)
     ours = _AS_WRITTEN.get(kind) == (kind.step, kind.update) and vars(optimizer).keys().isdisjoint(("step", "update"))
-    if not ours or is_off() or _NATIVE not in sys.modules or not suits(optimizer.params[0].value):
+    if not ours or is_off():
         return []
     return [a for p, state in zip(optimizer.params, optimizer._state) for a in (p.value, p.grad, *state.values())]
 

@@ -1,12 +1,13 @@
 """``Layer``: the contract that every layer keeps, and what each gets for free."""
 
+import inspect
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from ..backend import Array, device_of, move, resolve_device, to_numpy
+from ..backend import Array, device_of, move, on_its_device, resolve_device, to_numpy, using
 from ..validation import as_numbers, require_int
 from .description import constructor_call, table
 from .mode import eval_mode
@@ -45,7 +46,10 @@ class Layer:
             return checked_forward(self, x)[0]
 
     def __init_subclass__(cls) -> None:
-        """A ``backward_params`` that was written for a parent's ``backward`` must not bypass a new one."""
+        for name in "forward", "backward", "backward_params":  # with several GPUs, each works on that of its array
+            if inspect.isfunction(method := vars(cls).get(name)):
+                setattr(cls, name, on_its_device(method))
+        # A backward_params that was written for a parent's backward must not bypass a new one.
         nearest = next(vars(base) for base in cls.__mro__ if {"backward", "backward_params"} & vars(base).keys())
         if "backward_params" not in nearest:
             cls.backward_params = Layer.backward_params  # type: ignore[method-assign]
@@ -102,10 +106,11 @@ class Layer:
         if np.dtype(dtype) not in (np.float32, np.float64):
             raise TypeError(f"dtype must be float32 or float64, got {np.dtype(dtype)}")
         for tensor in self.tensors().values():
-            if tensor.value.dtype.kind == "f":
-                tensor.value = as_numbers(tensor.value).astype(dtype, copy=False)
-            if isinstance(tensor, Parameter):
-                tensor.grad = tensor.grad.astype(dtype, copy=False)
+            with using(device_of(tensor.value)):
+                if tensor.value.dtype.kind == "f":
+                    tensor.value = as_numbers(tensor.value).astype(dtype, copy=False)
+                if isinstance(tensor, Parameter):
+                    tensor.grad = tensor.grad.astype(dtype, copy=False)
         return self
 
     # How a layer describes itself

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ..backend import Array, array_module
+from ..backend import Array, array_module, on_its_device
 from ..validation import Size, as_numbers
 from .conv_base import ConvBase
 from .windows import Window, pad, unpad
@@ -37,6 +37,7 @@ class Conv(ConvBase):
         return dx
 
 
+@on_its_device
 def im2col(x: Array, kernel_size: Size, *, stride: Size = 1, padding: Size | str = 0, dilation: Size = 1) -> Array:
     """Every window of ``x`` ``(N, C, H, W)`` as a row: ``(N*OH*OW, C*kh*kw)``."""
     x, window = as_numbers(x), Window(kernel_size, stride, padding, dilation)
@@ -52,6 +53,7 @@ def im2col(x: Array, kernel_size: Size, *, stride: Size = 1, padding: Size | str
     return windows.copy().reshape(x.shape[1] * math.prod(window.kernel), len(x) * math.prod(outputs)).T
 
 
+@on_its_device
 def col2im(
     cols: Array,
     x_shape: Sequence[int],

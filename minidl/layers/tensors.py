@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, array_module, device_of
+from ..backend import Array, array_module, device_of, on_its_device
 from ..randomness import rng
 from ..validation import as_floats, as_numbers, refuse_raw_pixels
 
@@ -18,6 +18,7 @@ Shape = tuple[int, ...]
 class Buffer:
     """A ``value`` that is saved and moved with its layer, but not trained."""
 
+    @on_its_device
     def __init__(self, value: Array):
         self.value = as_numbers(value, "value").copy()
 
@@ -30,6 +31,7 @@ class Parameter(Buffer):
 
     classes: list[str] | None = None  # on a net's last one: what ``fit`` trained its outputs to stand for
 
+    @on_its_device
     def __init__(self, value: Array):
         super().__init__(as_floats(value, "value"))
         self.grad = array_module(self.value).zeros_like(self.value)

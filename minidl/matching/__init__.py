@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend import Array, array_module, device_of, move, to_numpy
+from ..backend import Array, array_module, device_of, move, on_its_device, to_numpy
 from ..validation import as_numbers, require_float
 from .scores import TemplateScorer, exact_score
 from .shifts import overlap_scores
@@ -18,6 +18,7 @@ class Match(NamedTuple):
     score: float
 
 
+@on_its_device
 def match_template(image: Array, template: Array, *, mask: Array = None) -> Array:
     """The correlation coefficient of ``template`` with the window at each top-left corner where it fits.
 
@@ -32,6 +33,7 @@ def match_template(image: Array, template: Array, *, mask: Array = None) -> Arra
     return TemplateScorer(template, mask).scores(image)
 
 
+@on_its_device
 def find_matches(image: Array, template: Array, *, threshold: float = 0.9, mask: Array = None) -> list[Match]:
     """One match for each object, best first: the peaks that reach ``threshold`` and overlap no better match."""
     threshold = require_float("threshold", threshold, -1, 1)
@@ -55,6 +57,7 @@ def find_matches(image: Array, template: Array, *, threshold: float = 0.9, mask:
     return sorted(matches, key=lambda match: -match.score)
 
 
+@on_its_device
 def align(a: Array, b: Array) -> Match:
     """How far ``b`` is ``a`` moved down and right, and their correlation coefficient where they overlap.
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..backend import Array, array_module, to_numpy
+from ..backend import Array, array_module, on_its_device, to_numpy
 from ..data.augment import Motion, motions
 from ..data.dataset import Dataset
 from ..losses import are_probabilities
@@ -61,13 +61,18 @@ class Augmenter:
     @functools.cached_property
     def _holds_classes(self) -> bool:
         """Class numbers must not be blended, even if they are stored as floats."""
-        x, y, xp = self.train.x, self.train.y, array_module(self.train.y)
-        if y.dtype.kind != "f":
-            return True
-        if y.size == x.size and bool((y[:64].reshape(x[:64].shape) == x[:64]).all()):
-            return False
-        whole = all(bool((part == xp.floor(part)).all()) for part in (y[i : i + 256] for i in range(0, len(y), 256)))
-        return whole and (y.ndim == 3 or float(y.max()) > 1)
+        return _holds_classes(self.train.x, self.train.y)
+
+
+@on_its_device
+def _holds_classes(x: Array, y: Array) -> bool:
+    xp = array_module(y)
+    if y.dtype.kind != "f":
+        return True
+    if y.size == x.size and bool((y[:64].reshape(x[:64].shape) == x[:64]).all()):
+        return False
+    whole = all(bool((part == xp.floor(part)).all()) for part in (y[i : i + 256] for i in range(0, len(y), 256)))
+    return whole and (y.ndim == 3 or float(y.max()) > 1)
 
 
 def _needs_two_arguments(function: Callable[..., Any]) -> bool:

@@ -15,7 +15,7 @@ from ..layers.base import Layer, checked_forward, placement
 from ..optim import Optimizer
 from ..validation import in_type
 from .augmenting import Augmenter
-from .guard import Guard
+from .guard import GpuGuard, Guard
 from .inference import default_batch_size, measure
 from .metrics import Loss, Meter, Metric, Record, Score
 
@@ -52,7 +52,10 @@ class Trainer:
         optimizer.zero_grad()
 
     def epoch(self, epoch: int, epochs: int, progress: bool) -> Record:
-        started, guard = time.perf_counter(), Guard(self.net, self.optimizer, epoch)
+        started, guard = (
+            time.perf_counter(),
+            (Guard if self.device == "cpu" else GpuGuard)(self.net, self.optimizer, epoch),
+        )
         self.meter.reset()
         try:
             with engine.switched_off(not self.compile):
@@ -81,10 +84,10 @@ class Trainer:
                 if i == 0:  # only now, so that a call that is refused renames nothing
                     name_outputs(self.net, self.classes)
                 if time.perf_counter() - reported > REPORT_SECONDS:
-                    guard.check(self.meter.total_loss)
+                    guard.check()
                     bar.set_postfix_str(str(self.meter.so_far()), refresh=False)
                     reported = time.perf_counter()
-        guard.check(self.meter.total_loss)
+        guard.check()
 
     def _add_gradients(self, x: Array, y: Array) -> None:
         if self.augment:

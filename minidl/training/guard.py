@@ -12,68 +12,84 @@ from ..layers.base import Layer
 from ..layers.tensors import Parameter
 from ..optim import Optimizer
 
+ADVICE = "lower the learning rate, or look for NaN or huge values in the data"
+
 
 class Guard:
-    """Remembers the last state that is known to be good, during one epoch.
-
-    On a CPU each step is checked before its update, so only the buffers can need putting back. Looking would make a GPU
-    wait, so there the weights and the optimizer are remembered too, each time that the loss is read.
-    """
+    """For one epoch on a CPU. Each step is checked before its update, so only the buffers can need putting back."""
 
     def __init__(self, net: Layer, optimizer: Optimizer, epoch: int):
         self.net, self.optimizer, self.epoch = net, optimizer, epoch
-        self.on_gpu = on_gpu(optimizer.params[0].value)
-        tensors = net.tensors()
-        buffers = {name: tensor for name, tensor in tensors.items() if not isinstance(tensor, Parameter)}
-        self.kept = [*buffers.values(), *(optimizer.params if self.on_gpu else ())]
+        buffers = {name: tensor for name, tensor in net.tensors().items() if not isinstance(tensor, Parameter)}
+        self.buffers = list(dict.fromkeys(buffers.values()))
         self.watched = {name: b for name, b in buffers.items() if math.isfinite(_largest([b.value]))}  # not a -inf mask
         self._remember()
 
     def step(self, loss: Array) -> None:
-        """Apply the gradients. On a CPU, only if all is well."""
-        if not self.on_gpu:
-            self.require_finite("loss", loss)
-        engine.step(self.optimizer, None if self.on_gpu else self._check_step)
-        if not self.on_gpu:
-            self._remember()
+        """Apply the gradients, if all is well."""
+        self.require_finite("loss", loss)
+        engine.step(self.optimizer, self._check_step)
+        self._remember()
 
     def _check_step(self, squared_gradient: float) -> None:
         self.require_finite("squared gradient", squared_gradient)
-        self._check_buffers()
+        for name, buffer in self.watched.items():
+            self.require_finite(f"buffer {name}", _largest([buffer.value]))
 
-    def check(self, loss: Array) -> None:
-        """Look at everything, which waits for a GPU."""
-        self.require_finite("loss", loss)
+    def check(self) -> None:
+        """Look at what is too slow to look at on each step."""
         self.require_finite("largest weight", _largest(parameter.value for parameter in self.optimizer.params))
-        if self.on_gpu:
-            slots = (array for state in self.optimizer._state for array in state.values())
-            self.require_finite("squared gradient", _largest(slots))
-            self._check_buffers()
-            self._remember()
 
     def undo(self) -> None:
-        for tensor, value in zip(self.kept, self.values):
-            tensor.value = value
-        if self.on_gpu:
-            self.optimizer.steps, self.optimizer._state = self.optimizer_state
+        self._restore()
         for parameter in {*self.net.parameters(), *self.optimizer.params}:
             array_module(parameter.grad).copyto(parameter.grad, 0)
 
     def require_finite(self, what: str, value: Array) -> None:
         if not math.isfinite(value := float(value)):
-            raise FloatingPointError(
-                f"the {what} became {value} in epoch {self.epoch}: "
-                "lower the learning rate, or look for NaN or huge values in the data"
-            )
-
-    def _check_buffers(self) -> None:
-        for name, buffer in self.watched.items():
-            self.require_finite(f"buffer {name}", _largest([buffer.value]))
+            raise FloatingPointError(f"the {what} became {value} in epoch {self.epoch}: {ADVICE}")
 
     def _remember(self) -> None:
-        self.values = [copy.deepcopy(tensor.value) for tensor in self.kept]
-        if self.on_gpu:
-            self.optimizer_state = self.optimizer.steps, copy.deepcopy(self.optimizer._state)
+        self.values = [copy.deepcopy(buffer.value) for buffer in self.buffers]
+
+    def _restore(self) -> None:
+        for buffer, value in zip(self.buffers, self.values):
+            buffer.value = value
+
+
+class GpuGuard(Guard):
+    """Looking would make a GPU wait. So each step goes ahead, and the GPU keeps all as the last good one left it."""
+
+    def step(self, loss: Array) -> None:
+        self.lookout.look([parameter.grad for parameter in self.optimizer.params], power=2)
+        engine.step(self.optimizer)
+        trained = self._trained()
+        self.lookout.look(trained + [buffer.value for buffer in self.watched.values() if on_gpu(buffer.value)])
+        self.lookout.end_step(loss, trained + [buffer.value for buffer in self.buffers])
+
+    def check(self) -> None:
+        if (good := int(self.lookout.good)) < self.lookout.steps:
+            raise FloatingPointError(
+                f"the loss, a gradient, a weight or a buffer became NaN or too large at step {good + 1} "
+                f"in epoch {self.epoch}: {ADVICE}"
+            )
+
+    def _trained(self) -> list[Array]:
+        states = (array for state in self.optimizer._state for array in state.values())
+        return [*(parameter.value for parameter in self.optimizer.params), *states]
+
+    def _remember(self) -> None:
+        like = list(self.optimizer.arrays())[-1][0]  # which also brings the state to the GPU
+        self.first_step = self.optimizer.steps
+        self.lookout = engine.Lookout(like, self._trained() + [buffer.value for buffer in self.buffers])
+
+    def _restore(self) -> None:
+        trained, copies = self._trained(), self.lookout.copies
+        for array, kept in zip(trained, copies):
+            array[...] = kept
+        for buffer, kept in zip(self.buffers, copies[len(trained) :]):
+            buffer.value = kept
+        self.optimizer.steps = self.first_step + int(self.lookout.good)
 
 
 def _largest(arrays: Iterable[Array]) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import engine
-from ..backend import Array, device_of, move, to_numpy
+from ..backend import Array, device_of, move, to_numpy, using
 from ..classes import matched, output_names
 from ..data.dataset import Dataset
 from ..layers.base import Layer, placement
@@ -74,5 +74,5 @@ def _in_batches(net: Layer, x: Array, size: int, compile: bool, collect: Callabl
         for cut in cuts:
             collect(cut, model(in_type(move(x[cut], device), dtype)))
 
-    with engine.switched_off(not compile):
+    with engine.switched_off(not compile), using(device):
         engine.as_one_job(net, x.shape, work)

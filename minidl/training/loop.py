@@ -4,10 +4,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from ..backend import using
 from ..classes import name_outputs
 from ..data.dataset import Dataset
 from ..engine import uncompiled
-from ..layers.base import Layer
+from ..layers.base import Layer, placement
 from ..losses import softmax_loss
 from ..optim import Optimizer
 from ..storage.claim import while_claimed
@@ -89,4 +90,5 @@ def fit(
             print(f"continuing from {path}, which holds {len(records)} of {epochs} epochs", file=sys.stderr)
         return go_on(records, saved, stopped)
 
-    return go_on([]) if checkpoint is None else while_claimed(checkpoint, lambda: resume(checkpoint))
+    with using(placement(net, train.x)[0]):
+        return go_on([]) if checkpoint is None else while_claimed(checkpoint, lambda: resume(checkpoint))

@@ -93,6 +93,15 @@ class Meter:
     def add(self, output: Array, target: Array) -> Array:
         """Count a batch in, and return the gradient of its loss."""
         self.check(output)
+        if self.metric:
+            self.batches.append((output, target))
+        totals = self.total_loss, self.correct
+        if self.kind is losses.softmax_loss and (
+            fused := engine.softmax_with_totals(output, target, totals, **self.options)
+        ):
+            gradient, self.total_loss, self.correct = fused
+            self.total_weight, self.answers = self.total_weight + len(output), self.answers + len(output)
+            return gradient
         loss, gradient = self.loss(output, target)
         weight, ignore = len(output), self.options.get("ignore")
         if self.kind is losses.softmax_loss:
@@ -105,8 +114,6 @@ class Meter:
             self._count(output, target if target.ndim == 1 else target.argmax(axis=1), gradient)
         self.total_loss += array_module(output).asarray(loss).astype(np.float64) * weight
         self.total_weight += weight if isinstance(weight, int) else weight.astype(np.float64)
-        if self.metric:
-            self.batches.append((output, target))
         return gradient
 
     def _tally(self, right: Array, labels: Array = None, ignore: int | None = None) -> None:

@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 import pytest
-from helpers import both_passes, calls, close, normal, same_state
+from helpers import both_passes, calls, close, everything, in_some_order, normal, same_state, two, with_oddities
 
 import minidl as dl
 from minidl.engine import choice, switch
@@ -17,34 +17,6 @@ import guarded
 from minidl.engine.native import boxes, mixing
 
 pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("eager")]
-
-
-@pytest.fixture
-def random(case, request):
-    return np.random.default_rng([case, *request.node.name.encode()])
-
-
-def in_some_order(x, random):
-    """The same values: with the channels first or last in memory, in Fortran's order, or spread out backwards."""
-    order = random.integers(4)
-    if order == 1:
-        return np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
-    return [x, x, np.asfortranarray(x), x[..., ::-1].repeat(2, -1)[..., ::-2]][order]
-
-
-def with_oddities(x, random):
-    """Whole numbers, which tie, and a NaN and some infinities."""
-    x = x.round()
-    x.flat[random.integers(x.size, size=3)] = np.nan, np.inf, -np.inf
-    return x
-
-
-def everything(net, x, dy):
-    dl.seed(0)
-    y, cache = net.forward(x)
-    dx = net.backward(dy, cache)
-    net.backward_params(dy, cache)
-    return {"y": y, "dx": dx, "eval": net(x), **net.state_dict(), **dict(enumerate(p.grad for p in net.parameters()))}
 
 
 @pytest.fixture
@@ -67,10 +39,6 @@ def agree(monkeypatch):
                 np.testing.assert_allclose(found[name], wanted, rtol=0, atol=2e-5 * largest, err_msg=f"{name} of {net}")
 
     return check
-
-
-def two(random, low, high):
-    return tuple(random.integers(low, high + 1, 2).tolist())
 
 
 def random_conv(random, method, lanes):

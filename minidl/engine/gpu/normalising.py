@@ -1,0 +1,83 @@
+"""The GPU's stand-in for ``BatchNorm`` and the ReLU after it: three launches forward, and two back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...backend import Array
+from ...layers.activations import ReLU
+from ...layers.mode import is_training
+from ...layers.normalisation import BatchNorm
+from ...layers.tensors import checked_dy
+from ..stand_ins import Done, Purpose, is_next
+from .kernels import elementwise, empty, floor_for, two_sums, values
+
+_STATISTICS = "float32 mean, float32 variance"
+
+_statistics = two_sums(
+    "statistics", "float32 x, float64 share", _STATISTICS,
+    "x * share, x * share * x", "mean = a.first, variance = at_least(a.second - a.first * a.first, 0)",
+)  # fmt: skip
+
+_track = elementwise(
+    "track", "raw float32 mean, raw float32 variance, float32 unbias, float32 momentum",
+    "float32 running_mean, float32 running_var",
+    """
+    bool usable = momentum > 0, spoilt = running_var > 1e4f * (variance[i] + 1);
+    for (int c = 0; c < variance.size(); c++) usable = usable && isfinite(variance[c]);
+    if (usable) {
+        running_mean = spoilt ? mean[i] : running_mean + momentum * (mean[i] - running_mean);
+        running_var = spoilt ? variance[i] * unbias : running_var + momentum * (variance[i] * unbias - running_var);
+    }
+    """,
+)  # fmt: skip
+
+_normalise = elementwise(
+    "normalise", f"float32 x, {_STATISTICS}, float32 eps, float32 weight, float32 bias, float32 floor", "float32 y",
+    "y = at_least((x - mean) / sqrt(variance + eps) * weight + bias, floor)",
+)  # fmt: skip
+
+_GRADIENT = f"float32 dy, float32 y, bool relu, float32 x, {_STATISTICS}, float32 eps"
+
+_slopes = two_sums(
+    "slopes", _GRADIENT, "float32 level, float32 tilt, T bias_grad, U weight_grad",
+    "gated(dy, y, relu), gated(dy, y, relu) * ((x - mean) / sqrt(variance + eps))",
+    "level = a.first, tilt = a.second, bias_grad += a.first, weight_grad += a.second",
+)  # fmt: skip
+
+_input_gradient = elementwise(
+    "input_gradient", f"{_GRADIENT}, float32 weight, float32 level, float32 tilt, float32 share", "float32 dx",
+    """
+    float deviation = sqrt(variance + eps), drift = share > 0 ? (level + tilt * (x - mean) / deviation) * share : 0;
+    dx = (gated(dy, y, relu) - drift) * weight / deviation;
+    """,
+)  # fmt: skip
+
+
+def batch_norm(layer: BatchNorm, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:
+    owned = layer.weight, layer.bias, layer.running_mean, layer.running_var
+    if not (tensors := values(x, *((tensor, (layer.features,)) for tensor in owned))):
+        return None
+    layer.check_shape(x)
+    weight, bias, *statistics = tensors
+    relu, count, others = is_next(following, ReLU), x.size // layer.features, (0, *range(2, x.ndim))
+    share = 1 / count if is_training() else 0.0  # that each value has in the statistics
+    if is_training():
+        batch = [empty(bias.shape), empty(bias.shape)]
+        _statistics(x, share, *batch, axis=others)
+        _track(*batch, count / (count - 1), layer.momentum, *statistics)
+        statistics = batch
+    elif purpose.training:
+        statistics = [array.copy() for array in statistics]
+
+    def by_channel(*arrays: Array) -> list[Array]:
+        return [array.reshape(-1, *[1] * (x.ndim - 2)) for array in arrays]
+
+    inputs = x, *by_channel(*statistics), layer.eps
+    y = _normalise(*inputs, *by_channel(weight, bias), floor_for(relu))
+
+    def backward(dy: Array, need_dx: bool) -> Array:
+        gradient, sums = (checked_dy(dy, y.shape, y), y, relu, *inputs), (empty(bias.shape), empty(bias.shape))
+        _slopes(*gradient, *sums, layer.bias.grad, layer.weight.grad, axis=others)
+        return _input_gradient(*gradient, *by_channel(weight, *sums), share) if need_dx else None
+
+    return Done(y, backward, 1 + relu)
