@@ -26,6 +26,22 @@ def run(main):
         sys.exit(130)
     except (ValueError, OSError, RuntimeError, ImportError, FloatingPointError, MemoryError) as error:
         sys.exit(f"error: {error}")
+    finally:
+        if sys.exception() and "mpi4py.MPI" in sys.modules:  # so that the other ranks end too, and do not wait
+            importlib.import_module("mpi4py.run").set_abort_status(1)
+
+
+def world():
+    """MPI's communicator of all ranks. From here on, only rank 0 prints."""
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:  # the second is for no MPI library
+        raise ImportError(
+            f'--mpi needs mpi4py and an MPI: in the minidl folder run pip install ".[mpi]" mpich ({error})'
+        ) from error
+    if MPI.COMM_WORLD.rank:
+        sys.stdout = io.StringIO()
+    return MPI.COMM_WORLD
 
 
 def count(text):
@@ -84,6 +100,7 @@ def mnist_options(description):
     parser.add_argument(
         "--checkpoint", nargs="?", const=True, metavar="FILE", help="save each epoch, and resume (default: in --out)"
     )
+    parser.add_argument("--mpi", action="store_true", help="share each batch among the ranks that mpiexec has started")
     args = parser.parse_args()
     if (args.size or args.label or args.white) and not args.data:
         parser.error("--size, --label and --white need --data")
@@ -91,11 +108,14 @@ def mnist_options(description):
         parser.error('--onnx needs --out, and the onnx package: in the minidl folder run pip install ".[onnx]"')
     if args.checkpoint is True:
         args.checkpoint = (args.out or Path()) / "checkpoint.safetensors"
+    args.comm = world() if args.mpi else None
+    if args.comm and args.comm.rank:
+        args.out = None  # rank 0 writes the results
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
         for name in "model.safetensors", "curves.png", *["model.onnx"] * args.onnx:
             dl.storage.check_writable(args.out / name)
-    args.conv, args.device = CONVS[args.conv], dl.resolve_device(args.device)
+    args.conv, args.device = CONVS[args.conv], dl.resolve_device(args.device, args.comm)
     return args
 
 

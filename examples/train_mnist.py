@@ -38,9 +38,8 @@ def train_and_test(args):
 
     # 3. Training. For each batch, fit runs forward, the loss, backward and a step. explicit_loop.py spells that out.
     optimizer = dl.Adam(net.parameters(), lr=args.lr)
-    records = dl.fit(
-        net, optimizer, train, test, epochs=args.epochs, batch_size=args.batch_size, checkpoint=args.checkpoint
-    )
+    options = {"batch_size": args.batch_size, "checkpoint": args.checkpoint, "comm": args.comm}
+    records = dl.fit(net, optimizer, train, test, epochs=args.epochs, **options)
 
     # 4. The result, on images that the net has not learnt from.
     if args.out:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import re
+import socket
 import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
@@ -45,8 +46,16 @@ def device_of(x: Array) -> str:
     return f"cuda:{x.device.id}" if on_gpu(x) else "cpu"
 
 
-def resolve_device(device: str) -> str:
-    """Turn ``"cpu"``, ``"cuda"``, ``"cuda:1"`` or ``"auto"`` into the full name of a device that works."""
+def resolve_device(device: str, comm: Any = None) -> str:
+    """Turn ``"cpu"``, ``"cuda"``, ``"cuda:1"`` or ``"auto"`` into the full name of a device that works.
+
+    Given an mpi4py communicator, the ranks on each machine take its GPUs in turn.
+    """
+    if comm is not None:
+        hosts = comm.allgather(socket.gethostname())
+        if device in ("auto", "cuda") and (device := resolve_device(device)) != "cpu":
+            turn = hosts[: comm.Get_rank()].count(socket.gethostname())
+            device = f"cuda:{turn % sys.modules['cupy'].cuda.runtime.getDeviceCount()}"
     if device == "cpu":
         return device
     if device == "auto":

@@ -139,7 +139,7 @@ def run(mnist, tmp_path, monkeypatch, capsys):
 
     resolve = dl.resolve_device
     monkeypatch.setattr(
-        dl, "resolve_device", lambda name: resolve("cpu" if name == "auto" else name)
+        dl, "resolve_device", lambda name, comm=None: resolve("cpu" if name == "auto" else name)
     )  # not the emulator
 
     def run_example(command):

@@ -136,9 +136,8 @@ def test_fit_evaluate_and_predict(compile, monkeypatch):
 def test_the_summary_says_what_runs_where(device):
     net = dl.compile(dl.Sequential(dl.models.mnist_cnn(), dl.Tanh())).to(device)
     places = [line.split("  ")[-1] for line in net.summary((1, 28, 28)).splitlines()[1:-1]]
-    fast = "engine" if device == "cpu" else "plain"
-    first = "engine, direct" if device == "cpu" else "plain, im2col"
-    assert places == [first, fast, fast, f"{fast}, fft", *[fast] * 6, "plain"]
+    second, flatten = ("engine, fft", "engine") if device == "cpu" else ("engine, direct", "plain")
+    assert places == ["engine, direct", *["engine"] * 2, second, *["engine"] * 2, flatten, *["engine"] * 3, "plain"]
 
 
 def test_errors_name_the_same_layer():

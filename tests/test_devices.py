@@ -16,7 +16,8 @@ from minidl.training import epochs
 
 
 def test_importing_minidl_imports_nothing_optional():
-    code = "import sys, minidl; print({'cupy', 'torch', 'scipy', 'matplotlib', 'PIL'} & set(sys.modules))"
+    optional = {"cupy", "torch", "scipy", "matplotlib", "PIL", "mpi4py", "onnx"}
+    code = f"import sys, minidl; print({optional} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
@@ -209,16 +210,17 @@ def test_a_data_set_too_large_for_the_gpu_goes_batch_by_batch(emulator, monkeypa
     def run():
         dl.seed(0)
         net = small_net().to("cuda")
-        emulator.counts.clear()
-        (record,) = dl.fit(net, dl.Adam(net.parameters()), small_data(), epochs=1, batch_size=4, progress=False)
-        return record.loss, emulator.counts["to_device"]
+        seen = []
+        options = {"augment": lambda x: seen.append(emulator.counts["to_device"]) or x, "progress": False}
+        (record,) = dl.fit(net, dl.Adam(net.parameters()), small_data(), epochs=1, batch_size=4, **options)
+        return record.loss, seen[11] - seen[1]
 
     monkeypatch.setattr(epochs, "REPORT_SECONDS", np.inf)
     loss, transfers = run()
     monkeypatch.setattr(epochs, "has_room", lambda device, size: False)
     same_loss, more_transfers = run()
     assert same_loss == loss
-    assert more_transfers == transfers + 2 * 12 - 3  # x and y for each batch; not both whole, nor the order
+    assert (transfers, more_transfers) == (0, 2 * 10)  # x and y for each batch
 
 
 def test_a_frozen_auto_conv_does_not_wait_in_a_step(emulator, monkeypatch):

@@ -92,7 +92,7 @@ def test_whole_numbers_stay_whole(device, tmp_path):
     assert "(3, 4)" in net.summary((3,)) and "(3, 4)" in dl.compile(net).summary((3,))
     assert dl.Dataset(np.array([[2**24 + 1]])).x.item() == 2**24 + 1
     for wrong in 6, -1:
-        with pytest.raises((ValueError, FloatingPointError), match=r"from 0 to 5|nan"):
+        with pytest.raises((ValueError, FloatingPointError), match=r"from 0 to 5|NaN"):
             dl.fit(net, dl.Adam(net.parameters()), dl.Dataset([[0, 0, wrong]], [0]), epochs=1, **QUIET)
 
 

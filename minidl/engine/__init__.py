@@ -5,7 +5,7 @@ The rest of minidl uses only the names below, which are its doors. The plain lay
 
 from .auto import AutoConv
 from .compiler import Compiled, compile, predictor
-from .cores import on_all_cores
+from .cores import core_sharers, on_all_cores, usable_cores
 from .gpu import softmax_with_totals
 from .guarding import Lookout
 from .matching import match_scores
@@ -20,6 +20,7 @@ __all__ = [
     "Lookout",
     "as_one_job",
     "compile",
+    "core_sharers",
     "cross_entropy",
     "in_fit_step",
     "match_scores",
@@ -29,4 +30,5 @@ __all__ = [
     "step",
     "switched_off",
     "uncompiled",
+    "usable_cores",
 ]

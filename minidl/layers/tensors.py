@@ -66,8 +66,8 @@ def checked_inputs(x: Array, weight: Buffer, *others: Buffer | None) -> list[Arr
     """``x`` and the tensors' values in the wider of their float types, checked to be on one device."""
     x = as_numbers(x)
     refuse_raw_pixels(x)
-    here, there = device_of(x), device_of(weight.value)
-    if here != there:
+    if x.device != weight.value.device:
+        here, there = device_of(x), device_of(weight.value)
         raise ValueError(
             f'the input is on "{here}" but the parameters are on "{there}": '
             f'use to_device(x, "{there}") or net.to("{here}")'

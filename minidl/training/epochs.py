@@ -12,12 +12,14 @@ from ..backend import Array, device_of, has_room, move
 from ..classes import matched, name_outputs, names_to_train
 from ..data.dataset import Dataset
 from ..layers.base import Layer, checked_forward, placement
+from ..layers.normalisation import BatchNorm
 from ..optim import Optimizer
 from ..validation import in_type
 from .augmenting import Augmenter
 from .guard import GpuGuard, Guard
 from .inference import default_batch_size, measure
 from .metrics import Loss, Meter, Metric, Record, Score
+from .ranks import Ranks
 
 REPORT_SECONDS = 0.25  # between readings of the loss, each of which makes a GPU wait
 
@@ -36,26 +38,27 @@ class Trainer:
         metric: Metric | None,
         augment: Callable[..., Any] | None,
         compile: bool,
+        ranks: Ranks,
     ):
-        self.net, self.optimizer, self.batch_size = net, optimizer, batch_size
+        self.net, self.optimizer, self.batch_size, self.ranks = net, optimizer, batch_size, ranks
         self.device, self.dtype = placement(net, train.x)
         self.compile, self.model = compile, engine.compile(net) if compile else net
         with engine.switched_off():
-            self.classes = names_to_train(net, train)
+            self.classes = ranks.gather(names_to_train(net, train))[0]
         train = train.numbered_as(self.classes)
         self.meter, self.train = Meter(loss, train, metric), _on_device_if_room(train, self.device)
         self.augment = Augmenter(augment, train) if augment else None
         self.held_out = None
         if validation is not None:
             validation = matched(validation, self.classes)
-            self.held_out = _on_device_if_room(validation, self.device), Meter(loss, validation, metric)
+            share = validation[ranks.share(slice(0, len(validation)))]
+            self.held_out = _on_device_if_room(share, self.device), Meter(loss, validation, metric)
         optimizer.zero_grad()
 
     def epoch(self, epoch: int, epochs: int, progress: bool) -> Record:
-        started, guard = (
-            time.perf_counter(),
-            (Guard if self.device == "cpu" else GpuGuard)(self.net, self.optimizer, epoch),
-        )
+        self.ranks.follow_first()
+        started = time.perf_counter()
+        guard = (Guard if self.device == "cpu" else GpuGuard)(self.net, self.optimizer, epoch)
         self.meter.reset()
         try:
             with engine.switched_off(not self.compile):
@@ -65,27 +68,41 @@ class Trainer:
         except BaseException:
             guard.undo()
             raise
-        trained, tested = self.meter.score(), Score(None, None)
+        self.ranks.follow_first()  # for its buffers
+        trained, tested = self._score(self.meter), Score(None, None)
         if self.held_out:
             validation, meter = self.held_out
             size = min(self.batch_size, default_batch_size(self.net, validation.x, validation.y))
-            tested = measure(self.net, validation, meter, size, self.compile)
+            measure(self.net, validation, meter, size, self.compile)
+            tested = self._score(meter)
             guard.require_finite("validation loss", tested.loss)
-        return Record(epoch, *trained, *tested, time.perf_counter() - started, trained.metric, tested.metric)
+        record = Record(epoch, *trained, *tested, time.perf_counter() - started, trained.metric, tested.metric)
+        return self.ranks.gather(record)[0]
+
+    def _score(self, meter: Meter) -> Score:
+        return meter.merged(self.ranks.gather(meter.totals())).score()
 
     def _steps(self, guard: Guard, title: str, progress: bool) -> None:
         engine.in_fit_step.set(True)  # until the job ends
         cuts, reported = _cuts(len(self.train), self.batch_size), time.perf_counter()
         hidden = None if progress else True  # None hides the bar unless it goes to a terminal
-        with tqdm(self.train.shuffled(cuts), title, len(cuts), leave=False, disable=hidden) as bar:
+        has_batch_norm = self.ranks.size > 1 and any(isinstance(item, BatchNorm) for _, item in self.net.walk())
+        batches = self.train.shuffled([self.ranks.share(cut, least=1 + has_batch_norm) for cut in cuts])
+        self.ranks.draw_apart()  # now that all have drawn the same order
+        with tqdm(batches, title, len(cuts), leave=False, disable=hidden) as bar:
             for i, (x, y) in enumerate(bar):
-                self._add_gradients(in_type(move(x, self.device), self.dtype), move(y, self.device))
+                if len(x):
+                    self._add_gradients(in_type(move(x, self.device), self.dtype), move(y, self.device))
+                if self.ranks.size > 1:
+                    guard.check_share(self.meter.total_loss)
+                    self.ranks.join_gradients(self.optimizer, float(self.meter.last_weight) if len(x) else 0)
                 guard.step(self.meter.total_loss)
                 if i == 0:  # only now, so that a call that is refused renames nothing
                     name_outputs(self.net, self.classes)
                 if time.perf_counter() - reported > REPORT_SECONDS:
                     guard.check()
-                    bar.set_postfix_str(str(self.meter.so_far()), refresh=False)
+                    if not bar.disable:
+                        bar.set_postfix_str(str(self.meter.so_far()), refresh=False)
                     reported = time.perf_counter()
         guard.check()
 

@@ -33,6 +33,14 @@ class Guard:
 
     def _check_step(self, squared_gradient: float) -> None:
         self.require_finite("squared gradient", squared_gradient)
+        self._check_buffers()
+
+    def check_share(self, loss: Array) -> None:
+        """What only this rank can see, before any rank applies the step."""
+        self.require_finite("loss", loss)
+        self._check_buffers()
+
+    def _check_buffers(self) -> None:
         for name, buffer in self.watched.items():
             self.require_finite(f"buffer {name}", _largest([buffer.value]))
 

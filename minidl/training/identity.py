@@ -1,4 +1,4 @@
-"""What makes one run the same as another, as JSON for its checkpoint."""
+"""What makes one run the same as another, as JSON for its checkpoint and its ranks."""
 
 import functools
 import json
@@ -12,6 +12,9 @@ from ..backend import on_gpu, to_numpy
 from ..data.dataset import Dataset
 from ..layers.base import Layer, placement
 from ..layers.description import constructor_arguments
+from ..optim import Optimizer
+from ..storage.architecture import describe
+from ..storage.files import as_json
 
 PLAIN = bool | int | float | str | np.generic
 FUNCTIONS = ("loss", "augment", "metric", "watch")
@@ -37,6 +40,14 @@ def describe_run(
         **{name: None if function is None else _function(function) for name, function in functions.items()},
         **{f"{key} of layer {name}".strip(): value for name, layer in layers for key, value in _options(layer).items()},
     }
+
+
+def describe_rank(net: Layer, optimizer: Optimizer, run: dict[str, Any]) -> dict[str, Any]:
+    """All that the ranks of a run must agree on, but not their weights."""
+    names = {tensor: name for name, tensor in net.tensors().items()}
+    shapes = {f"the shape of {name}": str(tensor.value.shape) for tensor, name in names.items()}
+    trained = [names.get(parameter, str(parameter.value.shape)) for parameter in optimizer.params]
+    return as_json(run | describe(net) | shapes | optimizer.settings() | {"trained parameters": trained})
 
 
 def difference(then: Any, now: Any, name: str) -> str | None:

@@ -46,17 +46,18 @@ def evaluate(
     """The ``.loss``, ``.accuracy`` and ``.metric`` of a net in eval mode. The batch size does not change them."""
     dataset = matched(labelled(dataset), output_names(net))
     size = default_batch_size(net, dataset.x, dataset.y) if batch_size is None else batch_size
-    return measure(net, dataset, Meter(loss, dataset, metric), size, compile)
+    measure(net, dataset, meter := Meter(loss, dataset, metric), size, compile)
+    return meter.score()
 
 
-def measure(net: Layer, dataset: Dataset, meter: Meter, batch_size: int, compile: bool) -> Score:
+def measure(net: Layer, dataset: Dataset, meter: Meter, batch_size: int, compile: bool) -> None:
     meter.reset()
 
     def collect(cut: slice, y: Array) -> None:
         meter.add(y, move(dataset.y[cut], device_of(y)))
 
-    _in_batches(net, dataset.x, batch_size, compile, collect)
-    return meter.score()
+    if len(dataset):  # a rank's share may be empty
+        _in_batches(net, dataset.x, batch_size, compile, collect)
 
 
 def default_batch_size(net: Layer, x: Array, y: Array = None) -> int:

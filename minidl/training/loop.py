@@ -17,8 +17,9 @@ from ..validation import require_int
 from .best import Best, held_out_loss
 from .checkpoint import Checkpoint
 from .epochs import Trainer
-from .identity import describe_run
+from .identity import describe_rank, describe_run
 from .metrics import Loss, Metric, Record, labelled
+from .ranks import Ranks
 
 
 def fit(
@@ -38,57 +39,88 @@ def fit(
     checkpoint: PathLike | None = None,
     progress: bool = True,
     compile: bool = True,
+    comm: Any = None,
 ) -> list[Record]:
     """Train for ``epochs`` in all, and return a record of each.
 
     ``metric(outputs, targets)`` scores each epoch. ``augment(x)`` or ``augment(x, y)`` changes each training batch.
     With ``patience``, the run ends once ``watch(record)`` has not fallen for so many epochs, and the net gets the best
     epoch's weights. ``on_epoch(record)`` ends the run by returning true. The ``checkpoint`` is written after each
-    epoch, and continued from if it exists. Without ``compile``, only the plain layers run.
+    epoch, and continued from if it exists. Without ``compile``, only the plain layers run. With an mpi4py
+    communicator for ``comm``, its ranks share each batch.
     """
-    epochs, batch_size = require_int("epochs", epochs, least=0), require_int("batch_size", batch_size)
-    net = uncompiled(net)
-    train, validation = labelled(train), None if validation is None else labelled(validation)
-    if not set(optimizer.params) & set(net.parameters()):
-        raise ValueError("the optimizer has none of this net's parameters: make it from net.parameters()")
-    if (patience is None and watch is not held_out_loss) or (
-        patience and validation is None and watch is held_out_loss
-    ):
-        raise ValueError("early stopping needs patience, and either validation data or something else to watch")
-    for name, function in {"loss": loss, "metric": metric, "augment": augment, "watch": watch}.items():
-        if function is not None and not callable(function):
-            raise TypeError(f"{name} must be a function, got {function!r}")
-    best = None if patience is None else Best(net, patience, watch)
+    ranks, net = Ranks(comm), uncompiled(net)
+    functions: dict[str, Any] = {"loss": loss, "augment": augment, "metric": metric, "watch": watch}
 
-    def go_on(records: list[Record], saved: Checkpoint | None = None, stopped: bool = False) -> list[Record]:
-        trainer = Trainer(net, optimizer, train, validation, batch_size, loss, metric, augment, compile)
-        while len(records) < epochs and not stopped and not (best and best.is_out_of_patience(records)):
-            records.append(trainer.epoch(len(records) + 1, epochs, progress))
+    def start() -> list[Record]:
+        _check(net, optimizer, train, validation, epochs, batch_size, patience, functions)
+        best = None if patience is None else Best(net, patience, watch)
+        if ranks.size > 1 or checkpoint is not None:
+            run = describe_run(
+                net, train, validation, int(batch_size), patience, **functions | ({} if best else {"watch": None})
+            )
+        if ranks.size > 1:
+            ranks.begin(net, optimizer, describe_rank(net, optimizer, run | {"epochs": epochs}))
+        with using(placement(net, train.x)[0]):
+            if checkpoint is None or ranks.rank:
+                return go_on(best, [])
+            saved = Checkpoint(checkpoint, net, optimizer, train.x.shape[1:], run, best)
+            return while_claimed(checkpoint, lambda: resume(best, saved))
+
+    def resume(best: Best | None, saved: Checkpoint) -> list[Record]:
+        records, stopped = saved.resume(epochs)
+        if stopped := (stopped and on_epoch is not None):
+            print(f"{checkpoint} holds a finished run: on_epoch stopped it after epoch {len(records)}", file=sys.stderr)
+        elif records:
+            print(f"continuing from {checkpoint}, which holds {len(records)} of {epochs} epochs", file=sys.stderr)
+        return go_on(best, records, saved, stopped)
+
+    def go_on(
+        best: Best | None, records: list[Record], saved: Checkpoint | None = None, stopped: bool = False
+    ) -> list[Record]:
+        (records, stopped), shown = ranks.gather((records, stopped))[0], progress and not ranks.rank
+        trainer = Trainer(net, optimizer, train, validation, int(batch_size), loss, metric, augment, compile, ranks)
+        while (
+            len(records) < epochs and not stopped and not any(ranks.gather(best and best.is_out_of_patience(records)))
+        ):
+            records.append(trainer.epoch(len(records) + 1, epochs, shown))
             if best:
                 best.note(records)
             if saved:
                 saved.write(records)
-            if progress:
+            if shown:
                 print(records[-1], flush=True)
-            if on_epoch:
-                stopped = bool(on_epoch(records[-1]))
-                if saved:  # again, with its answer and with whatever it has changed
-                    saved.write(records, stopped)
+            stopped = any(ranks.gather(bool(on_epoch and on_epoch(records[-1]))))
+            if saved and (on_epoch or stopped):  # again, with its answer and with whatever it has changed
+                saved.write(records, stopped)
         if best:
             best.restore()
+        ranks.follow_first()
         name_outputs(net, trainer.classes)
         return records
 
-    def resume(path: PathLike) -> list[Record]:
-        functions = {"loss": loss, "augment": augment, "metric": metric, "watch": watch if best else None}
-        run = describe_run(net, train, validation, batch_size, patience, **functions)
-        saved = Checkpoint(path, net, optimizer, train.x.shape[1:], run, best)
-        records, stopped = saved.resume(epochs)
-        if stopped := (stopped and on_epoch is not None):
-            print(f"{path} holds a finished run: on_epoch stopped it after epoch {len(records)}", file=sys.stderr)
-        elif records:
-            print(f"continuing from {path}, which holds {len(records)} of {epochs} epochs", file=sys.stderr)
-        return go_on(records, saved, stopped)
+    return ranks.together(start)
 
-    with using(placement(net, train.x)[0]):
-        return go_on([]) if checkpoint is None else while_claimed(checkpoint, lambda: resume(checkpoint))
+
+def _check(
+    net: Layer,
+    optimizer: Optimizer,
+    train: Dataset,
+    validation: Dataset | None,
+    epochs: int,
+    batch_size: int,
+    patience: int | None,
+    functions: dict[str, Any],
+) -> None:
+    require_int("epochs", epochs, least=0)
+    require_int("batch_size", batch_size)
+    for dataset in (train,) if validation is None else (train, validation):
+        labelled(dataset)
+    if not set(optimizer.params) & set(net.parameters()):
+        raise ValueError("the optimizer has none of this net's parameters: make it from net.parameters()")
+    watches_loss = functions["watch"] is held_out_loss
+    if (patience is None and not watches_loss) or (patience and validation is None and watches_loss):
+        raise ValueError("early stopping needs patience, and either validation data or something else to watch")
+    for name, function in functions.items():
+        if function is not None and not callable(function):
+            raise TypeError(f"{name} must be a function, got {function!r}")

@@ -1,6 +1,7 @@
 """Loss and accuracy, added up where the arrays are."""
 
 import collections
+import copy
 import functools
 import math
 from collections.abc import Callable
@@ -21,6 +22,7 @@ CHECK_AND_COMPUTE: dict[Any, tuple[Any, Any]] = {
     losses.softmax_loss: (losses.check_labels, engine.cross_entropy),
     losses.sigmoid_loss: (losses.check_targets, losses.binary_cross_entropy),
 }
+TOTALS = "total_loss", "total_weight", "correct", "answers", "mistakes", "corrected"
 
 
 class Score(collections.namedtuple("Score", "loss accuracy")):
@@ -66,7 +68,7 @@ class Meter:
         self.kind, self.options = (loss.func, loss.keywords) if isinstance(loss, functools.partial) else (loss, {})
         self.built_in = self.kind in (*CHECK_AND_COMPUTE, losses.mse_loss, losses.l1_loss)
         self.unchecked, self.classifying = self.kind in tuple(CHECK_AND_COMPUTE), _are_classes(self.labels)
-        self.mistakes: Any = 0  # under a user's loss
+        self.mistakes: Any = 0  # under a user's loss, in all epochs so far
         self.corrected: Any = 0  # those of them for which it raises the label's output most, and not every output
         self.reset()
 
@@ -95,7 +97,7 @@ class Meter:
         self.check(output)
         if self.metric:
             self.batches.append((output, target))
-        totals = self.total_loss, self.correct
+        totals, self.last_weight = (self.total_loss, self.correct), len(output)
         if self.kind is losses.softmax_loss and (
             fused := engine.softmax_with_totals(output, target, totals, **self.options)
         ):
@@ -112,6 +114,7 @@ class Meter:
             self._tally((output > 0) == (target > 0.5))
         elif not self.built_in and self.classifying and _scores_classes(output, target):
             self._count(output, target if target.ndim == 1 else target.argmax(axis=1), gradient)
+        self.last_weight = weight
         self.total_loss += array_module(output).asarray(loss).astype(np.float64) * weight
         self.total_weight += weight if isinstance(weight, int) else weight.astype(np.float64)
         return gradient
@@ -129,6 +132,18 @@ class Meter:
             self.mistakes += pulled.sum()
             favoured = (gradient.argmin(axis=1) == labels) & (gradient.min(axis=1) < 0) & (gradient.max(axis=1) >= 0)
             self.corrected += (pulled & favoured).sum()
+
+    def totals(self) -> dict[str, Any]:
+        """On the host, for ``merged``."""
+        numbers = {name: to_numpy(getattr(self, name)).item() for name in TOTALS}
+        return numbers | {"batches": [tuple(map(to_numpy, batch)) for batch in self.batches]}
+
+    def merged(self, shares: list[dict[str, Any]]) -> "Meter":
+        """A meter with the sums of all ranks' ``totals``."""
+        whole = copy.copy(self)
+        vars(whole).update({name: sum(share[name] for share in shares) for name in TOTALS})
+        whole.batches, self.batches = [batch for share in shares for batch in share["batches"]], []
+        return whole
 
     def so_far(self) -> Score:
         """A user's loss may take labels without wanting the label's output to be the largest, as for an embedding."""

@@ -102,7 +102,7 @@ class Recording:
         del self.words, self.stages, self.blanks, self.scratch, self.patterns
 
     def play(self, arrays: Sequence[Array]) -> None:
-        threads = team.current
+        threads = team.in_use()
         step = max(self.private, LEAST_PRIVATE)  # so that each thread finds its own in its cache from last time
         private, shared = memory.borrow(threads.size * step, self.shared)
         threads.run(self.runs, self.pack(4 * step, id(private), id(shared), *map(id, arrays)))

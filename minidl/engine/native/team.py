@@ -5,6 +5,7 @@ top bits of a word are a *slot*, which says in what array it is an address; a pl
 """
 
 import ctypes
+import functools
 import os
 import queue
 import sys
@@ -13,7 +14,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..cores import thread_count
+from ..cores import core_sharers, thread_count
 from .llvm import Table, add_shared, call_at, helper, kernel, local_table, read_shared, replace_shared, table_at
 
 SLOT_SHIFT = 52
@@ -114,9 +115,19 @@ class Team:
             help_out(self.address, thread)
 
 
+def in_use() -> Team:
+    return current if (sharers := core_sharers.get()) == 1 else _smaller_team(sharers)
+
+
+@functools.cache
+def _smaller_team(sharers: int) -> Team:
+    return Team(thread_count(sharers))
+
+
 def _new_team() -> None:
     global current
     current = Team(thread_count())
+    _smaller_team.cache_clear()
 
 
 current: Team

@@ -1,0 +1,139 @@
+"""Data-parallel training: several processes, the *ranks*, each take a share of every batch.
+
+A rank that fails must tell the others, wherever they are waiting. So every meeting begins with the same all-reduce, of
+one flat buffer: a flag for failure, the share's weight, and the gradients.
+"""
+
+import contextlib
+import contextvars
+import socket
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .. import engine
+from ..backend import device_of, move, to_numpy
+from ..layers.base import Layer
+from ..optim import Optimizer
+from ..randomness import rng
+from .identity import difference
+
+Result = TypeVar("Result")
+
+FAILED, WEIGHT, GRADIENTS = range(3)  # places in the buffer
+ERRORS = (
+    FloatingPointError,
+    KeyboardInterrupt,
+    MemoryError,
+    OSError,
+    TypeError,
+    ValueError,
+)  # which all ranks raise alike
+
+
+class Ranks:
+    """Those of an mpi4py communicator. Without one, this process is rank 0 of 1."""
+
+    def __init__(self, comm: Any):
+        if comm is not None and not hasattr(comm, "Allreduce"):
+            raise TypeError(f"comm must be an mpi4py communicator, such as MPI.COMM_WORLD, got {comm!r}")
+        self.comm = comm
+        self.rank: int = 0 if comm is None else comm.Get_rank()
+        self.size: int = 1 if comm is None else comm.Get_size()
+        self.mine, self.total = np.zeros((2, GRADIENTS))
+        self.trained: tuple[Layer, Optimizer] | None = None
+
+    def together(self, work: Callable[[], Result]) -> Result:
+        """Call ``work`` on each rank. If it raises on one, it raises on all, and all are left with rank 0's state."""
+        if self.size == 1:
+            return work()
+        try:
+            result = contextvars.copy_context().run(work)
+            self._meet()
+            return result
+        except BaseException as error:
+            if its_own := not self.total[FAILED]:
+                self.mine[FAILED] = 1
+                self.comm.Allreduce(self.mine, self.total)
+            kind, state = next((kind for kind in ERRORS if isinstance(error, kind)), RuntimeError), None
+            with contextlib.suppress(Exception):  # it may be the GPU that has failed
+                state = self._state()
+            reports = self.comm.allgather((its_own and (kind, f"rank {self.rank} failed: {error!r}"), state))
+            self._take(reports[0][1])
+            if its_own:
+                raise
+        kind, message = next(report for report, _ in reports if report)
+        raise kind(message)
+
+    def begin(self, net: Layer, optimizer: Optimizer, run: dict[str, Any]) -> None:
+        """Refuse ranks that differ in their ``run``, and share out each machine's cores."""
+        values = [parameter.value for parameter in optimizer.params]
+        buffers = np.zeros((2, GRADIENTS + sum(a.size for a in values)), np.result_type(*(a.dtype for a in values)))
+        everyone = self.gather((run, socket.gethostname(), engine.usable_cores()))
+        for rank, (other, _, _) in enumerate(everyone):
+            if detail := difference(everyone[0][0], other, "run"):
+                raise ValueError(
+                    f"all ranks need the same net, data and options, but from rank 0 to rank {rank}, {detail}"
+                )
+        (self.mine, self.total), self.trained, (_, host, cores) = buffers, (net, optimizer), everyone[self.rank]
+        engine.core_sharers.set(sum(other == host and bool(theirs & cores) for _, other, theirs in everyone))
+
+    def gather(self, value: Any) -> list[Any]:
+        """Each rank's value."""
+        if self.size == 1:
+            return [value]
+        self._meet()
+        return self.comm.allgather(value)
+
+    def share(self, cut: slice, least: int = 1) -> slice:
+        """This rank's part of some samples. Rather than give any fewer than ``least``, it gives the last ranks none."""
+        count = cut.stop - cut.start
+        busy = max(min(self.size, count // least), 1)
+        start, stop = (min(-(-count * rank // busy), count) for rank in (self.rank, self.rank + 1))
+        return slice(cut.start + start, cut.start + stop)
+
+    def draw_apart(self) -> None:
+        """From here on, each rank gets other random numbers."""
+        if self.rank:
+            rng().bit_generator.state = rng().bit_generator.jumped(self.rank).state  # type: ignore[attr-defined]
+
+    def join_gradients(self, optimizer: Optimizer, weight: float) -> None:
+        """Replace each gradient with the mean over all shares, in which this one has that ``weight``."""
+        grads, self.mine[WEIGHT] = [parameter.grad for parameter in optimizer.params], weight
+        np.concatenate([to_numpy(grad).ravel() for grad in grads], out=self.mine[GRADIENTS:])
+        self.mine[GRADIENTS:] *= weight
+        self._meet()
+        means, start = move(self.total[GRADIENTS:] / self.total[WEIGHT], device_of(grads[0])), 0
+        for grad in grads:
+            grad[...], start = means[start : start + grad.size].reshape(grad.shape), start + grad.size
+
+    def follow_first(self) -> None:
+        """Take rank 0's weights, buffers, optimizer and generator."""
+        self._take(self.gather(self._state())[0])
+
+    def _meet(self) -> None:
+        self.comm.Allreduce(self.mine, self.total)
+        if self.total[FAILED]:
+            raise RuntimeError("another rank has failed")
+
+    def _state(self) -> Any:
+        if self.trained and not self.rank:
+            net, optimizer = self.trained
+            values = [to_numpy(tensor.value) for tensor in (*net.tensors().values(), *optimizer.params)]
+            rates = [each.get("lr") for each in (vars(optimizer), *optimizer.groups)]  # which on_epoch may have changed
+            return (
+                values,
+                optimizer.state_dict(),
+                [None if callable(lr) else lr for lr in rates],
+                rng().bit_generator.state,
+            )
+
+    def _take(self, state: Any) -> None:
+        if self.trained and self.rank and state:
+            (net, optimizer), (values, optimizer_state, rates, rng().bit_generator.state) = self.trained, state
+            for tensor, value in zip((*net.tensors().values(), *optimizer.params), values):
+                tensor.value = move(value, device_of(tensor.value))
+            optimizer.load_state_dict(optimizer_state)
+            for each, lr in zip((vars(optimizer), *optimizer.groups), rates):
+                each.update({} if lr is None else {"lr": lr})
