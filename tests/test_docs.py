@@ -17,12 +17,10 @@ def test_samples_run(page, mnist, tmp_path, monkeypatch, capsys, request):
     monkeypatch.setattr(dl.data, "mnist", lambda: (mnist[0][:128], mnist[1][:64]))
     text, variables = page.read_text(encoding="utf-8"), {}
     for code, printed in re.findall(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", text, re.S):
-        if "import torch" in code:
-            pytest.importorskip("torch")
+        for optional in {"torch", "onnxruntime", "mpi4py"} & set(re.findall(r"^(?:from|import) (\w+)", code, re.M)):
+            pytest.importorskip(optional)
         if "hf_hub_download" in code:
             request.getfixturevalue("network")
-        if "export_onnx" in code:
-            pytest.importorskip("onnxruntime")
         exec(compile(code, page.name, "exec"), variables)
         out = capsys.readouterr().out
         assert not printed or out.split() == printed.split()
