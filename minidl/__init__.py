@@ -1,6 +1,6 @@
 """minidl: a small deep-learning framework with hand-written backward passes, and convolution by im2col and by FFT."""
 
-from . import data, engine, models, plots
+from . import data, engine, layers, models, plots
 from .backend import array_module, resolve_device, synchronize, to_device, to_numpy
 from .checking import GradientError, gradcheck
 from .data import Dataset
@@ -19,4 +19,11 @@ from .storage.exporting import export_onnx
 from .training.inference import evaluate, predict
 from .training.loop import fit
 
-__all__ = ["data", "engine", "models", "plots", *(name for name, item in list(vars().items()) if callable(item))]
+__all__ = [
+    "SGD", "Adam", "AdamW", "AutoConv", "Buffer", "Dataset", "GradientError", "Match", "Parameter", "align",
+    "array_module", "col2im", "compile", "conv2d", "cosine_schedule", "data", "engine", "eval_mode", "evaluate",
+    "export_onnx", "find_matches", "fit", "gradcheck", "im2col", "is_training", "l1_loss", "load", "match_template",
+    "models", "mse_loss", "plots", "predict", "resolve_device", "rng", "save", "seed", "sigmoid_loss", "softmax",
+    "softmax_loss", "synchronize", "to_device", "to_numpy",
+]  # fmt: skip
+__all__ += layers.__all__

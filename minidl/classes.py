@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from .backend import move, to_numpy
-from .data.dataset import Dataset, places
+from .data.dataset import Dataset, class_numbers
 from .engine import uncompiled
 from .layers.base import Layer, placement
 from .layers.tensors import Parameter
@@ -36,7 +36,7 @@ def matched(dataset: Dataset, classes: Sequence[str] | None) -> Dataset:
     """``dataset.numbered_as(classes)``, for scoring. Wholly other names must at least pair off with ``classes``."""
     names = dataset.classes or []
     named = names != [str(number) for number in range(len(names))]
-    if named and classes and len(names) != len(classes) and max(places(names, classes)) < 0:
+    if named and classes and len(names) != len(classes) and max(class_numbers(names, classes)) < 0:
         raise ValueError(f"the data has none of the net's classes, {classes}, but {names}")
     return dataset.numbered_as(classes)
 
@@ -46,7 +46,7 @@ def names_to_train(net: Layer, train: Dataset) -> list[str] | None:
     known, names = output_names(net), train.classes
     if not known or not names or names[: len(known)] == known:
         return names or known or None
-    found = places(names, known)
+    found = class_numbers(names, known)
     if max(found) < 0:  # another task altogether
         return names
     present = set(np.unique(to_numpy(train.y)).tolist()) if train.y.ndim == 1 else range(len(names))

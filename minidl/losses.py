@@ -128,19 +128,19 @@ def check_targets(targets: Array, logits_shape: tuple[int, ...], positive_weight
 @on_its_device
 def mse_loss(y: Array, target: Array) -> tuple[Array, Array]:
     """The mean of ``(y - target)²`` over all elements."""
-    error = _error(y, target)
+    error = _difference(y, target)
     return array_module(error).asarray((error * error).mean()), error * (2 / error.size)
 
 
 @on_its_device
 def l1_loss(y: Array, target: Array) -> tuple[Array, Array]:
     """The mean of ``|y - target|`` over all elements."""
-    error = _error(y, target)
+    error = _difference(y, target)
     xp = array_module(error)
     return xp.asarray(xp.abs(error).mean()), xp.sign(error) / error.size
 
 
-def _error(y: Array, target: Array) -> Array:
+def _difference(y: Array, target: Array) -> Array:
     y, target = as_floats(y, "y"), as_numbers(target, "target")
     _check_shape(target.shape, y.shape)
     return y - move(target, device_of(y)).astype(y.dtype, copy=False)

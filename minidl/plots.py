@@ -37,7 +37,7 @@ def curves(runs: Sequence[Record] | Mapping[str, Sequence[Record]], path: PathLi
             for prefix, part, style in ("", "training", ".-"), ("val_", "held out", "x--"):
                 points = [(r.epoch, value) for r in run if (value := getattr(r, prefix + field)) is not None]
                 if points:
-                    axes.plot(*zip(*points), style, color=f"C{i}", label=_plain(f"{name} {part}".strip()))
+                    axes.plot(*zip(*points), style, color=f"C{i}", label=_escaped(f"{name} {part}".strip()))
         axes.set(xlabel="epoch", ylabel=field)
         axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
         if field == "accuracy":
@@ -56,7 +56,7 @@ def confusion(net: Layer, dataset: Dataset, path: PathLike | None = None, *, mis
     check_labels(labels, probabilities.shape)
     truth, guess = labels.astype(int) if labels.ndim == 1 else labels.argmax(axis=1), probabilities.argmax(axis=1)
     count, given = probabilities.shape[1], dataset.classes or output_names(net)
-    names = [_plain(given[i] if i < len(given) else str(i)) for i in range(count)]
+    names = [_escaped(given[i] if i < len(given) else str(i)) for i in range(count)]
     matrix = np.bincount(truth * count + guess, minlength=count**2).reshape(count, count)
     wrong = np.flatnonzero(truth != guess) if dataset.x.ndim == 4 else np.array([], int)
     worst = wrong[np.argsort(probabilities[wrong, truth[wrong]])][:mistakes]
@@ -126,7 +126,7 @@ def images(x: Array, titles: Sequence[object] = (), path: PathLike | None = None
     wrapped = ["\n".join(textwrap.fill(line, 20) for line in str(title).splitlines()) for title in titles]
     lines = max((title.count("\n") + 1 for title in wrapped), default=0)
     figure = new_figure(1.7 * columns, (1.75 + 0.14 * lines) * rows)
-    _grid(figure, x, [_plain(title) for title in wrapped])
+    _grid(figure, x, [_escaped(title) for title in wrapped])
     return _finish(figure, path)
 
 
@@ -170,7 +170,7 @@ def _grid(panel: Any, pictures: Sequence[Array], titles: Sequence[str] = (), cma
         axes.set_axis_off()
 
 
-def _plain(text: str) -> str:
+def _escaped(text: str) -> str:
     return text.replace("$", r"\$")  # or matplotlib would read it as a formula
 
 

@@ -46,7 +46,7 @@ def parts(item: Any) -> tuple[Array, ...]:
     return item if isinstance(item, tuple) else (item,)
 
 
-def like(model: Any, arrays: Iterable[Array]) -> Any:
+def packed_like(model: Any, arrays: Iterable[Array]) -> Any:
     """The arrays as a tuple if ``model`` is one, or else the only one."""
     return tuple(arrays) if isinstance(model, tuple) else next(iter(arrays))
 
@@ -62,7 +62,9 @@ def widened(layer: Layer, x: Any) -> Any:
     def outputs(arrays: list[Array]) -> list[Array] | None:
         with contextlib.suppress(TypeError, ValueError, IndexError), np.errstate(all="ignore"):
             seed(0)
-            return [to_numpy(y) for y in parts(checked_forward(duplicate(layer), like(x, copy.deepcopy(arrays)))[0])]
+            return [
+                to_numpy(y) for y in parts(checked_forward(duplicate(layer), packed_like(x, copy.deepcopy(arrays)))[0])
+            ]
         return None
 
     def is_looked_up(i: int) -> bool:
@@ -71,7 +73,7 @@ def widened(layer: Layer, x: Any) -> Any:
         moved = outputs([part + 0.25 if j == i else part for j, part in enumerate(given)])
         return moved is None or all(a.dtype == "float64" and np.array_equal(a, b) for a, b in zip(whole, moved))
 
-    return like(x, [part if is_looked_up(i) else part.astype("float64") for i, part in enumerate(given)])
+    return packed_like(x, [part if is_looked_up(i) else part.astype("float64") for i, part in enumerate(given)])
 
 
 class Trial:
@@ -113,12 +115,14 @@ class Trial:
         return move(np.array(array), self.device)
 
     def fresh_x(self, change: Callable[[Array], Array] = np.asarray) -> Any:
-        return like(self.x, (self.device_copy(change(self.point[name])) for name in self.inputs))
+        return packed_like(self.x, (self.device_copy(change(self.point[name])) for name in self.inputs))
 
     def fresh_dy(self, times: int = 1) -> Any:
         shapes = [part.shape for part in parts(self.outputs)]
         pieces = np.split(times * self.dy.ravel(), np.cumsum([math.prod(shape) for shape in shapes])[:-1])
-        return like(self.outputs, (self.device_copy(piece.reshape(shape)) for piece, shape in zip(pieces, shapes)))
+        return packed_like(
+            self.outputs, (self.device_copy(piece.reshape(shape)) for piece, shape in zip(pieces, shapes))
+        )
 
     def forward(self, x: Array, draws: int = 0) -> tuple[Array, Any]:
         """``layer.forward``, always from the same buffers and with the same random draws."""
@@ -133,7 +137,7 @@ class Trial:
         values = {key: self.device_copy(value + step if key == name else value) for key, value in self.point.items()}
         for key, parameter in self.parameters.items():
             parameter.value = values[key]
-        self.outputs = self.forward(like(self.x, (values[name] for name in self.inputs)))[0]
+        self.outputs = self.forward(packed_like(self.x, (values[name] for name in self.inputs)))[0]
         if isinstance(self.outputs, tuple):
             return np.concatenate([to_numpy(part).ravel() for part in self.outputs])
         return to_numpy(self.outputs).copy()

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..backend import Array
-from .dataset import Dataset, places
+from .dataset import Dataset, class_numbers
 from .images import conform
 from .parts import Part, check_size, natural
 
@@ -98,11 +98,11 @@ def _checked_labels(part: Part) -> Array:
 def _number_texts(texts: dict[str, list[str]], parts: dict[str, Part]) -> tuple[list[str], dict[str, Array]]:
     """The classes in natural order, spelt as the train part spells them, and each part's labels as their positions."""
     known, tested = (list(set(texts.get(name, ()))) for name in ("train", "test"))
-    unseen = sorted(name for name, place in zip(tested, places(tested, known)) if place < 0)
+    unseen = sorted(name for name, place in zip(tested, class_numbers(tested, known)) if place < 0)
     if known and unseen:
         message = f"{parts['test'].source}: the test classes {unseen[:8]} are not among the training classes"
         if len(unseen) == len(tested):
             raise ValueError(f"{message}; unlabelled test images go directly in the test folder")
         warnings.warn(message, stacklevel=2)
     classes = sorted(known + unseen, key=lambda name: (natural(name.casefold()), name))
-    return classes, {name: np.array(places(text, classes), np.int64) for name, text in texts.items()}
+    return classes, {name: np.array(class_numbers(text, classes), np.int64) for name, text in texts.items()}

@@ -60,7 +60,7 @@ class Dataset:
     def numbered_as(self, classes: Sequence[str] | None) -> "Dataset":
         """With labels renumbered by name to follow ``classes``: a test set that is read alone may lack a class."""
         names, wanted = self.classes or [], [] if classes is None else [str(name) for name in classes]
-        moves = np.array(places(names, wanted), int)
+        moves = np.array(class_numbers(names, wanted), int)
         if self.y is None or names == wanted or not (moves >= 0).any():  # nothing to change, or nothing to go by
             return self
         labels = to_numpy(self.y)
@@ -114,7 +114,7 @@ def _numbered(y: Any, classes: Sequence[str] | None) -> tuple[Array, Sequence[st
             raise TypeError(f"labels must be all numbers or all text, got {label!r} at index {i}")
     names, numbers = np.unique(given, return_inverse=True)
     classes = list(names) if classes is None else [str(name) for name in classes]
-    found = np.array(places(list(names), classes), int)
+    found = np.array(class_numbers(list(names), classes), int)
     if (found < 0).any():
         raise ValueError(f"the label {names[found.argmin()]!r} is not one of the classes, {classes}")
     return found[numbers].reshape(given.shape), classes
@@ -133,7 +133,7 @@ def _of_each_class(y: Array, order: Array, share: float) -> Array:
     return held
 
 
-def places(names: Sequence[str], classes: Sequence[str]) -> list[int]:
+def class_numbers(names: Sequence[str], classes: Sequence[str]) -> list[int]:
     """Where each name stands in ``classes``, or -1. "Cat" is "cat", unless one of the lists has both."""
     keys = {name: unicodedata.normalize("NFC", name).casefold() for name in {*names, *classes}}
     if any(len(set(listed)) != len({keys[name] for name in listed}) for listed in (names, classes)):

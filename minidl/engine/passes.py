@@ -10,7 +10,7 @@ import numpy as np
 from ..backend import Array
 from ..layers import activations, affine, convolution, fourier, normalisation, pooling, scaling, shapes, transposed
 from ..layers.base import Layer, checked_forward
-from ..layers.containers import Concat, Frozen, Residual, ResNetBlock, Sequential, blame, total
+from ..layers.containers import Concat, Frozen, Residual, ResNetBlock, Sequential, blame, summed_gradients
 from ..layers.mode import eval_mode
 from ..layers.tensors import Shape, checked_dy
 from ..validation import as_floats
@@ -160,7 +160,9 @@ class Pass:
 
         def backward(dy: Array, need_dx: bool) -> Array:
             parts = layer.split(checked_dy(dy, y.shape, y), edges)
-            return total([_blaming(i, layer.branches[i], back, parts[i], True) for i, back in enumerate(backs)])
+            return summed_gradients(
+                [_blaming(i, layer.branches[i], back, parts[i], True) for i, back in enumerate(backs)]
+            )
 
         return Done(y, backward)
 
@@ -177,9 +179,7 @@ class Pass:
         skip = Done(x, lambda dy, need_dx: dy)
         if layer.shortcut is not None:
             skip = _blaming("shortcut", layer.shortcut, self.run, layer.shortcut, x)
-        a, b = as_floats(body.y), as_floats(skip.y)
-        if a.shape != b.shape:
-            raise ValueError(f"the body gives shape {a.shape} but the shortcut gives {b.shape}")
+        a, b = layer.terms(body.y, skip.y)
         fast = self.takes(a) and suits(b)
         relu = fast and is_next(following, activations.ReLU)
         added = stand_ins.add(a, b, relu) if fast else Done(a + b, lambda dy, need_dx: dy)
@@ -193,7 +193,7 @@ class Pass:
             else:
                 other = _blaming("shortcut", layer.shortcut, skip_back, dy, True)
             both_suit = fast and suits(dx) and suits(other) and dx.shape == other.shape
-            return stand_ins.add(dx, other, relu=False).y if both_suit else total([dx, other])
+            return stand_ins.add(dx, other, relu=False).y if both_suit else summed_gradients([dx, other])
 
         return Done(added.y, backward, 1 + relu)
 

@@ -17,11 +17,7 @@ class Affine(Layer):
 
     def forward(self, x: Array) -> tuple[Array, tuple[Array, Array]]:
         x, weight, bias = checked_inputs(x, self.weight, self.bias)
-        if x.ndim < 2 or x.shape[-1] != self.in_features:
-            hint = "; put Flatten() before it" if x.ndim > 2 else ""
-            raise ValueError(
-                f"expected input of shape (N, {self.in_features}), or with more axes between, got {x.shape}{hint}"
-            )
+        self.check_shape(x)
         y = x @ weight.T
         return y if bias is None else y + bias, (x, weight)
 
@@ -33,3 +29,10 @@ class Affine(Layer):
         if self.bias:
             self.bias.grad += rows.sum(axis=0)
         return dy @ weight
+
+    def check_shape(self, x: Array) -> None:
+        if x.ndim < 2 or x.shape[-1] != self.in_features:
+            hint = "; put Flatten() before it" if x.ndim > 2 else ""
+            raise ValueError(
+                f"expected input of shape (N, {self.in_features}), or with more axes between, got {x.shape}{hint}"
+            )

@@ -146,7 +146,7 @@ class Concat(Layer):
         for position, part in enumerate(self.split(checked_dy(dy, y.shape, y), edges)):
             with blame(position, self.branches[position]):
                 gradients.append(self.branches[position].backward(part, caches[position]))
-        return total(gradients)
+        return summed_gradients(gradients)
 
     def join(self, outputs: list[Array]) -> tuple[Array, list[int]]:
         """Also gives the channels at which each branch's output starts and ends."""
@@ -175,9 +175,7 @@ class Residual(Layer):
         if self.shortcut is not None:
             with blame("shortcut", self.shortcut):
                 x, shortcut_cache = checked_forward(self.shortcut, x)
-        x, y = as_floats(x), as_floats(y)
-        if y.shape != x.shape:
-            raise ValueError(f"the body gives shape {y.shape} but the shortcut gives {x.shape}")
+        y, x = self.terms(y, x)
         return y + x, (body_cache, shortcut_cache)
 
     def backward(self, dy: Array, cache: tuple[Any, Any]) -> Array:
@@ -186,7 +184,14 @@ class Residual(Layer):
         if self.shortcut is None:
             return None if dx is None else dx + as_floats(dy).astype(dx.dtype, copy=False)
         with blame("shortcut", self.shortcut):
-            return total([dx, self.shortcut.backward(dy, cache[1])])
+            return summed_gradients([dx, self.shortcut.backward(dy, cache[1])])
+
+    def terms(self, body: Array, shortcut: Array) -> tuple[Array, Array]:
+        """The two outputs, checked so that their sum cannot broadcast."""
+        body, shortcut = as_floats(body), as_floats(shortcut)
+        if body.shape != shortcut.shape:
+            raise ValueError(f"the body gives shape {body.shape} but the shortcut gives {shortcut.shape}")
+        return body, shortcut
 
 
 class ResNetBlock(Residual):
@@ -234,7 +239,7 @@ class Frozen(Layer):
                 parameter.grad = grad
 
 
-def total(gradients: list[Array]) -> Array:
+def summed_gradients(gradients: list[Array]) -> Array:
     """Of an input that went several ways. It has none if any of them looked it up."""
     return None if any(dx is None for dx in gradients) else sum(gradients[1:], gradients[0])
 

@@ -37,8 +37,7 @@ class MaxPool(_Pool):
         real = pad(xp.ones((1, 1, *unpad(padded, window.padding).shape[2:]), bool), window.padding)  # False in padding
         dpadded = xp.zeros(padded.shape, y.dtype)
         for tap in window.taps(y.shape[2:]):
-            pixels = padded[tap].copy()
-            won = real[tap] & ((pixels == y) | xp.isnan(pixels))  # a NaN is the maximum, but equals nothing
+            won = real[tap] & ((padded[tap] == y) | xp.isnan(padded[tap]))  # a NaN is the maximum, but equals nothing
             dpadded[tap] += dy * won
             dy = dy * ~won  # which leaves nothing for a later tap that ties
         return unpad(dpadded, window.padding)

@@ -31,13 +31,13 @@ class TemplateScorer:
 
     def scores(self, image: Array) -> Array:
         xp, (height, width) = array_module(image), self.window
-        scores = match_scores(image, unit(self.template[None])[0]) if self.mask is None else None
+        scores = match_scores(image, standardised(self.template[None])[0]) if self.mask is None else None
         if scores is None:
             scores = xp.full((image.shape[1] - height + 1, image.shape[2] - width + 1), np.nan, np.float32)
         elif not np.isnan(scores.max()):
             return scores
         side = 4096 if on_gpu(image) else 320
-        cuts = [cut(length, max(side, 3 * k // 2)) for length, k in zip(scores.shape, self.window)]
+        cuts = [runs_of(length, max(side, 3 * k // 2)) for length, k in zip(scores.shape, self.window)]
         longest = [max(run.stop - run.start for run in axis) for axis in cuts]
         self.size = tuple(fast_length(length + k - 1) for length, k in zip(longest, self.window))
         self._spectrum(self.first_type)
@@ -71,7 +71,7 @@ class TemplateScorer:
                 rows, cols = xp.nonzero(doubtful & ~flat)
                 shape, strides = (*scores.shape, *self.template.shape), (*pixels.strides[1:], *pixels.strides)
                 windows = xp.lib.stride_tricks.as_strided(pixels, shape, strides)
-                for run in cut(len(rows), max(EXACT_NUMBERS // self.template.size, 1)):
+                for run in runs_of(len(rows), max(EXACT_NUMBERS // self.template.size, 1)):
                     picked = windows[rows[run], cols[run]]
                     scores[rows[run], cols[run]] = exact_score(picked, self.template, self.mask)
             scores *= ~flat
@@ -102,7 +102,7 @@ class TemplateScorer:
 
     def _spectrum(self, dtype: Any) -> Array:
         if dtype not in self.spectra:
-            kernel = unit(self.template[None], self.mask)[0]
+            kernel = standardised(self.template[None], self.mask)[0]
             kernel = (kernel if self.mask is None else kernel * self.mask**0.5).astype(dtype)
             self.spectra[dtype] = fft_module(kernel).rfft2(kernel, self.size).conj()
         return self.spectra[dtype]
@@ -155,10 +155,10 @@ class TemplateScorer:
 
 def exact_score(windows: Array, template: Array, mask: Array = None) -> Array:
     """The definition, in float64, for ``(M, C, h, w)`` windows."""
-    return (unit(windows, mask) * unit(template[None], mask)).sum(axis=(1, 2, 3)).clip(-1, 1)
+    return (standardised(windows, mask) * standardised(template[None], mask)).sum(axis=(1, 2, 3)).clip(-1, 1)
 
 
-def unit(windows: Array, mask: Array = None) -> Array:
+def standardised(windows: Array, mask: Array = None) -> Array:
     """Each window in float64, with each channel's mean at 0 and a length of 1 in all; or zeros if it is flat."""
     xp, values = array_module(windows), windows.astype(np.float64)
     row, col = (0, 0) if mask is None else divmod(int(mask.argmax()), mask.shape[1])
@@ -180,7 +180,7 @@ def _over_channels(x: Array) -> Array:
     return x[0] if len(x) == 1 else x.sum(axis=0)
 
 
-def cut(length: int, most: int) -> list[slice]:
+def runs_of(length: int, most: int) -> list[slice]:
     """``range(length)`` as near-equal slices of at most ``most``."""
     count = math.ceil(length / most)
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]

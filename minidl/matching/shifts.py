@@ -11,7 +11,7 @@ import numpy as np
 
 from ..backend import Array, array_module, fft_module, on_gpu
 from ..engine import on_all_cores
-from .scores import cut, fast_length, unit
+from .scores import fast_length, runs_of, standardised
 
 STRIP = 1 << 16  # numbers
 
@@ -21,7 +21,7 @@ def overlap_scores(a: Array, b: Array) -> tuple[Array, Array, Array]:
     xp, fft, (height, width) = array_module(a), fft_module(a), a.shape[1:]
     rows, cols = (xp.arange(-(3 * length // 4), 3 * length // 4 + 1) for length in (height, width))
     size = [fast_length(length + 3 * length // 4) for length in (height, width)]
-    a, b = (unit(image[None])[0] for image in (a, b))
+    a, b = (standardised(image[None])[0] for image in (a, b))
     spectra = _row_spectra(a, b, rows % size[0], size)
     scores = spectra.view(np.float64)[:, : len(cols)]  # each row takes the place of its spectrum
     squares_a, squares_b = (_add_downwards(xp.einsum("chw,chw->hw", image, image)) for image in (a, b))
@@ -80,4 +80,4 @@ def _overlap_sums(running: Array, rows: Array) -> Array:
 def _in_strips(work: Callable[[slice], None], lines: int, length: int, like: Array) -> None:
     if on_gpu(like):
         return work(slice(0, lines))
-    on_all_cores(work, cut(lines, math.ceil(STRIP / length)))
+    on_all_cores(work, runs_of(lines, math.ceil(STRIP / length)))

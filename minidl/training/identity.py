@@ -16,7 +16,7 @@ from ..optim import Optimizer
 from ..storage.architecture import describe
 from ..storage.files import as_json
 
-PLAIN = bool | int | float | str | np.generic
+SIMPLE = bool | int | float | str | np.generic
 FUNCTIONS = ("loss", "augment", "metric", "watch")
 
 
@@ -75,23 +75,23 @@ def _fingerprint(dataset: Dataset) -> str:
 
 
 def _function(function: Callable[..., Any]) -> dict[str, Any]:
-    """Its name, and the plain options of a ``partial`` or of an object such as a ``RandomAffine``."""
+    """Its name, and the simple options of a ``partial`` or of an object such as a ``RandomAffine``."""
     if isinstance(function, functools.partial):
         given = {f"argument {i + 1}": value for i, value in enumerate(function.args)} | function.keywords
-        return _function(function.func) | {name: value for name, value in given.items() if _is_plain(value)}
+        return _function(function.func) | {name: value for name, value in given.items() if _is_simple(value)}
     if hasattr(function, "__name__"):
         return {"function": function.__name__}
     return {"function": type(function).__name__} | _options(function)
 
 
 def _options(thing: object) -> dict[str, Any]:
-    """The constructor's plain arguments. A file's description of the net lacks those in a user's layer."""
+    """The constructor's simple arguments. A file's description of the net lacks those in a user's layer."""
     options = {argument.name: getattr(thing, argument.name, None) for argument in constructor_arguments(type(thing))}
-    return {name: value for name, value in options.items() if isinstance(value, PLAIN)}
+    return {name: value for name, value in options.items() if isinstance(value, SIMPLE)}
 
 
-def _is_plain(value: Any) -> bool:
+def _is_simple(value: Any) -> bool:
     """A number, a text, or a short list or array of them."""
     if isinstance(value, list | tuple):
-        return len(value) <= 1000 and all(isinstance(item, PLAIN) for item in value)
-    return isinstance(value, PLAIN) or ((isinstance(value, np.ndarray) or on_gpu(value)) and value.size <= 1000)
+        return len(value) <= 1000 and all(isinstance(item, SIMPLE) for item in value)
+    return isinstance(value, SIMPLE) or ((isinstance(value, np.ndarray) or on_gpu(value)) and value.size <= 1000)

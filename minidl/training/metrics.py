@@ -156,9 +156,7 @@ class Meter:
         """The metric sees all samples at once, since one such as F1 is no mean over batches."""
         score = self.so_far()
         if self.metric:
-            value = np.asarray(
-                self.metric(*(np.concatenate([to_numpy(a) for a in part]) for part in zip(*self.batches)))
-            )
+            value = np.asarray(self.metric(*(np.concatenate(list(map(to_numpy, part))) for part in zip(*self.batches))))
             if value.size != 1 or value.dtype.kind not in "biuf":
                 raise TypeError(f"metric(outputs, targets) must return one number, got {value!r}")
             score.metric, self.batches = float(value.item()), []

@@ -19,8 +19,8 @@ prepared_shape, prepare = direct.prepared_shape, direct.prepare
 
 
 def suits(plan: Plan) -> bool:
-    plain = (axis.stride == axis.dilation == 1 and max(axis[3:]) < axis.kernel <= 3 for axis in plan.shape.grid.axes)
-    return plan.method == "direct" and all(plain) and not plan.pool
+    small = (axis.stride == axis.dilation == 1 and max(axis[3:]) < axis.kernel <= 3 for axis in plan.shape.grid.axes)
+    return plan.method == "direct" and all(small) and not plan.pool
 
 
 def _stretches(axis: Axis, size: int, outputs: slice) -> Iterator[tuple[slice, slice, slice]]:
