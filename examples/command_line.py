@@ -5,6 +5,7 @@ import importlib.util
 import io
 import math
 import sys
+import warnings
 import zlib
 from pathlib import Path
 
@@ -19,6 +20,7 @@ def run(main):
     """Call ``main``, and end with a message, not a traceback, on Ctrl-C or on bad input."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class or a file may have a name that the console cannot show
         sys.stdout.reconfigure(errors="backslashreplace")
+    warnings.formatwarning = lambda message, *_: f"warning: {message}\n"
     try:
         main()
     except KeyboardInterrupt:
@@ -149,6 +151,8 @@ def write_results(args, net, train, records):
     if args.onnx:
         dl.export_onnx(net, folder / "model.onnx", input_shape=train.x.shape[1:])
         print(f"wrote {folder / 'model.onnx'}")
+    elif (old := folder / "model.onnx").is_file() and b"minidl" in old.read_bytes()[:16]:  # an earlier run's
+        old.unlink()
     (folder / "curves.png").unlink(missing_ok=True)  # an earlier run's must not pass for this one's
     try:
         dl.plots.curves(records, folder / "curves.png")

@@ -40,7 +40,11 @@ def read_data(folder, through):
     if train is None or train.y is None or len(np.unique(train.y)) < 2:
         raise ValueError(f"{folder} needs a subfolder of photos for each class, and two classes or more")
     if test is None or test.y is None:
+        if lone := [name for name, count in zip(train.classes, np.bincount(train.y)) if count < 2]:
+            raise ValueError(f"each class needs a photo to learn from and one to hold out: add photos of {lone}")
         train, test = train.split(0.2, stratify=True)
+    elif absent := [name for i, name in enumerate(train.classes) if i not in train.y]:
+        raise ValueError(f"only the test folder has photos of {absent}: add some to the train folder")
     print(f"{len(train):,} photos to train on and {len(test):,} held out, of {len(train.classes)} classes")
     return train, test
 
@@ -93,8 +97,8 @@ def main():
     if not args.folder.is_dir():
         parser.error(f"{args.folder} is not a folder")
     args.epochs, args.out = args.epochs or 3, args.out or Path(f"{args.folder.resolve().name}-model.safetensors")
-    if args.weights and args.out.resolve() == args.weights.resolve():
-        parser.error("--out would overwrite --weights")
+    if args.out.suffix != ".safetensors" or (args.weights and args.out.resolve() == args.weights.resolve()):
+        parser.error("--out must be a .safetensors file, and not the one of --weights")
     dl.storage.check_writable(args.out)
     with dl.engine.switched_off(args.plain):
         finetune(args)

@@ -22,11 +22,13 @@ def name_outputs(net: Layer, classes: Sequence[str] | None) -> None:
         net.classes = _Learnt(classes)
         if head := _head(net):
             head.classes = list(classes)
+    elif _has_new_head(net):
+        net.classes = None
 
 
 def output_names(net: Layer) -> list[str]:
     net = uncompiled(net)
-    names = net.classes
+    names = None if _has_new_head(net) else net.classes
     if names is None and "classes" not in vars(net) and (head := _head(net)):
         names = head.classes
     return [str(name) for name in names] if isinstance(names, Iterable) else []
@@ -53,8 +55,7 @@ def names_to_train(net: Layer, train: Dataset) -> list[str] | None:
     new = [name for i, name in enumerate(names) if found[i] < 0 and i in present]
     device, dtype = placement(net, train.x)
     outputs = max((*net(in_type(move(train.x[:1], device), dtype)).shape, 1)[1], 2)  # one output can score two classes
-    head = _head(net)
-    if len(known) > outputs or (new and isinstance(net.classes, _Learnt) and not (head and head.classes)):
+    if len(known) > outputs:
         return names  # for a new head
     if len(known) + len(new) > outputs:
         raise ValueError(
@@ -62,6 +63,10 @@ def names_to_train(net: Layer, train: Dataset) -> list[str] | None:
             "or set net.classes = None to let the data's classes take its outputs over"
         )
     return known + new
+
+
+def _has_new_head(net: Layer) -> bool:
+    return isinstance(net.classes, _Learnt) and (head := _head(net)) is not None and head.classes is None
 
 
 def _head(net: Layer) -> Parameter | None:

@@ -74,6 +74,8 @@ def for_photos(net: Layer, size: int = 224, *, crop: float = 0.875) -> Sequentia
 
     The size and the crop are saved with it, for whoever reads its photos later.
     """
+    if any(isinstance(layer, Normalize) for _, layer in net.sublayers()):
+        raise ValueError("this net has a Normalize already, so it takes photos as it is")
     model = Sequential(normalize=Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)), net=net)
     model.input_shape, model.notes = (3, size, size), {"crop": crop}
     return model

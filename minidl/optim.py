@@ -61,12 +61,15 @@ class Optimizer:
                 self.update(lr, decay, value, grad, *state)
         self.zero_grad()
 
+    def rates(self) -> list[float]:
+        """Each group's learning rate for the next step."""
+        given = (group.get("lr", self.lr) for group in self.groups)
+        return [require_float("lr", lr(self.steps) if callable(lr) else lr) for lr in given]
+
     def begin_step(self) -> list[tuple[float, float]]:
         """Count a step, and clip the gradients. Returns each parameter's learning rate and weight decay."""
         options = []
-        for group in self.groups:
-            lr = group.get("lr", self.lr)
-            lr = require_float("lr", lr(self.steps) if callable(lr) else lr)
+        for group, lr in zip(self.groups, self.rates()):
             options += [(lr, group.get("weight_decay", self.weight_decay))] * len(group["params"])
         if self.clip is not None:
             _clip(self.clip, *(parameter.grad for parameter in self.params))

@@ -16,6 +16,7 @@ from mpi4py import MPI
 
 import minidl as dl
 from minidl.engine import cores
+from minidl.training import ranks
 
 COMM = MPI.COMM_WORLD
 RANK, LAST = COMM.rank, COMM.size - 1
@@ -46,7 +47,9 @@ def all_alike(net, optimizer):
 
 def check_the_result_is_one_processs():
     weighted = functools.partial(dl.softmax_loss, weights=np.array([1, 5, 0.1]), ignore=2)
-    for size, loss, held_out in (16, dl.softmax_loss, 11), (1, dl.softmax_loss, 1), (2, weighted, 7), (64, weighted, 2):
+    smoothed = functools.partial(dl.softmax_loss, weights=np.array([1, 5, 0]), label_smoothing=0.2)
+    cases = [(16, dl.softmax_loss, 11), (1, dl.softmax_loss, 1), (2, weighted, 7), (64, weighted, 2), (4, smoothed, 9)]
+    for size, loss, held_out in [*cases, *((size, lambda *pair: weighted(*pair), 20) for size in (2, 7))]:
         options = {"batch_size": size, "loss": loss, "metric": lambda y, labels: np.median(y[:, 0] * labels)}
         pairs, data = (start(steady_net), start(steady_net, seed=0)), (small_data(23), small_data(held_out))
         state = dl.rng().bit_generator.state
@@ -141,8 +144,8 @@ def check_ranks_that_differ_are_refused():
     odd, data = RANK == LAST, small_data(50)
     data.x[7, 0, 0, 0] += odd
     for make, options, message in [
-        (small_net, {"data": data}, f"rank {LAST}, training data"),
-        (small_net, {"epochs": 1 + odd}, "epochs was 1, now 2"),
+        (small_net, {"data": data}, f"training data is .* on rank {LAST}"),
+        (small_net, {"epochs": 1 + odd}, "epochs is 1 on rank 0, but 2"),
         (small_net, {"epochs": -odd}, "epochs must be at least 0"),
         (steady_net if odd else small_net, {}, "same net"),
         (lambda: dl.Sequential(small_net(), dl.Tanh() if odd else dl.ReLU()), {}, "ReLU.*Tanh"),
@@ -152,6 +155,17 @@ def check_ranks_that_differ_are_refused():
         with pytest.raises(ValueError, match=message):
             fit(net, optimizer, **options)
         assert same_state(net.state_dict(), before)
+
+
+def check_schedules_that_differ_are_refused():
+    net = start()[0]
+    with pytest.raises(ValueError, match="rates differ at step 3"):
+        fit(net, dl.SGD(net.parameters(), lambda step: 0.1 + (step == 3) * (RANK == LAST)))
+
+
+def stuck_in_a_barrier():
+    ranks.PATIENCE = 0.5
+    fit(*start(), on_epoch=lambda record: COMM.Barrier() if RANK else open("absent/log"))  # noqa: SIM115
 
 
 def on_gpus():

@@ -43,6 +43,11 @@ def test_on_ranks(ranks, checks, mpiexec, request):
     assert result.stdout == "all passed\n", result.stderr
 
 
+def test_a_failed_rank_does_not_wait_for_ever(mpiexec):
+    result = mpiexec("-n", 2, "python", ROOT / "tests" / "on_ranks.py", "stuck")
+    assert result.returncode and "absent/log" in result.stderr
+
+
 def test_the_example(mpiexec, tmp_path):
     np.savez(tmp_path / "rows.npz", x=small_data(99).x.clip(0, 3) / 3, y=small_data(99).y)
     example = "python", ROOT / "examples" / "train_mnist.py", "--mpi", "--device", "cpu", "--out", "run", "--data"

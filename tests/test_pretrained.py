@@ -107,6 +107,20 @@ def test_a_folder_of_photos_need_not_fit_in_memory(tmp_path, monkeypatch):
     close(dl.data.read_photos(tmp_path, 8, through=dl.GlobalAvgPool())[0].x, train.x.mean(axis=(2, 3)))
     with pytest.raises(ValueError, match="over the limit"):
         dl.data.read_photos(tmp_path, 8)
+    for file in files[1], files[69]:
+        file.write_text("damaged")
+    with pytest.raises(ValueError, match=r"2 file.*\n.*1.png.*\n.*69.png"):
+        dl.data.read_photos(tmp_path, 8)
+
+
+def test_a_new_head_loses_the_old_names(tmp_path):
+    dl.save(two_layers(), tmp_path / "f", classes=list("abc"))
+    (net := dl.load(tmp_path / "f"))["fc"] = dl.Affine(4, 3)
+    dl.save(net, tmp_path / "f")
+    dl.fit(net, dl.Adam(net.parameters()), dl.Dataset(np.ones((2, 2)), [0, 1]), epochs=1, progress=False)
+    assert dl.load(tmp_path / "f").classes is None and net.classes is None
+    with pytest.warns(UserWarning, match="None for 3 .* only 1"):
+        dl.load(tmp_path / "f", into=net, rename={"fc.bias": "fc.bias"}.get)
 
 
 def test_predict_prepares_a_photo_as_the_saved_model_says(run, tmp_path):

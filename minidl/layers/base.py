@@ -122,6 +122,8 @@ class Layer:
 
     def trace_sample(self, input_shape: Sequence[int]) -> tuple["Layer", list[Visit]]:
         """A copy of this layer, and the way that one blank sample takes through it."""
+        if isinstance(input_shape, int):
+            raise TypeError(f"input_shape must be one sample's shape, such as ({input_shape},), got {input_shape}")
         shape = (1, *(require_int("each size in input_shape", size) for size in input_shape))
 
         def attempt(x: Array) -> tuple[Layer, list[Visit]]:

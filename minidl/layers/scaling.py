@@ -1,7 +1,7 @@
 """Layers that multiply each channel of ``(N, C, ...)`` by a number of its own."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..backend import Array, array_module
 from ..validation import as_floats, as_numbers, refuse_raw_pixels, require_channels, require_float, require_int
@@ -33,6 +33,8 @@ class Normalize(Layer):
     """``y = (x - mean) / std``, with fixed numbers for each channel. As a first layer, it is saved with the net."""
 
     def __init__(self, mean: Sequence[float], std: Sequence[float]):
+        if not (isinstance(mean, Iterable) and isinstance(std, Iterable)):
+            raise TypeError(f"mean and std must be lists, with a number for each channel, got {mean!r} and {std!r}")
         self.mean = tuple(require_float("each of mean", value, low=-math.inf) for value in mean)
         self.std = tuple(require_float("each of std", value, low=1e-30) for value in std)
         if not 0 < len(self.mean) == len(self.std):

@@ -44,8 +44,10 @@ def load(path: PathLike, *, into: Layer | None = None, rename: Callable[[str], s
 
     ``rename(key)`` gives the name in ``into`` for each of the file's, or ``None`` to skip it.
     """
-    if rename is not None and into is None:
-        raise TypeError("rename needs a net whose names to match: call load(path, into=net, rename=...)")
+    if rename is not None and (into is None or not callable(rename)):
+        raise TypeError(
+            "rename needs a function, and a net whose names to match: load(path, into=net, rename=function)"
+        )
     with reading(path) as (tensors, header):
         facts = _facts(header.get("classes"), header.get("input_shape"), header.get("notes"))
         state = model_state(tensors)
@@ -75,6 +77,10 @@ def _renamed(state: dict[str, Array], names: dict[str, str | None], net: Layer) 
     if not keys:
         raise ValueError("rename skipped every tensor in the file: does it return the new name?")
     kept = {key: tensor.value for key, tensor in net.tensors().items() if names.get(key, "") is None}
+    if len(kept) > len(keys):
+        warnings.warn(
+            f"rename returned None for {len(kept)} of the net's tensors, so only {len(keys)} load", stacklevel=3
+        )
     return kept | {name: state[key] for name, key in keys.items()}
 
 

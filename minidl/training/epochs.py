@@ -1,6 +1,7 @@
 """One epoch: forward, loss, backward and step for each batch, then validation."""
 
 import functools
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -48,11 +49,14 @@ class Trainer:
         train = train.numbered_as(self.classes)
         self.meter, self.train = Meter(loss, train, metric), _on_device_if_room(train, self.device)
         self.augment = Augmenter(augment, train) if augment else None
+        self.pooled_loss = ranks.size > 1 and not self.meter.adds_up  # then each rank applies it to the whole batch
         self.held_out = None
         if validation is not None:
             validation = matched(validation, self.classes)
-            share = validation[ranks.share(slice(0, len(validation)))]
-            self.held_out = _on_device_if_room(share, self.device), Meter(loss, validation, metric)
+            size = min(batch_size, default_batch_size(net, validation.x, validation.y))
+            batches = ranks.share(slice(0, math.ceil(len(validation) / size)))
+            share = validation[batches.start * size : batches.stop * size]
+            self.held_out = _on_device_if_room(share, self.device), Meter(loss, validation, metric), size
         optimizer.zero_grad()
 
     def epoch(self, epoch: int, epochs: int, progress: bool) -> Record:
@@ -69,18 +73,17 @@ class Trainer:
             guard.undo()
             raise
         self.ranks.follow_first()  # for its buffers
-        trained, tested = self._score(self.meter), Score(None, None)
+        trained, tested = self._score(self.meter, self.pooled_loss), Score(None, None)
         if self.held_out:
-            validation, meter = self.held_out
-            size = min(self.batch_size, default_batch_size(self.net, validation.x, validation.y))
+            validation, meter, size = self.held_out
             measure(self.net, validation, meter, size, self.compile)
             tested = self._score(meter)
             guard.require_finite("validation loss", tested.loss)
         record = Record(epoch, *trained, *tested, time.perf_counter() - started, trained.metric, tested.metric)
         return self.ranks.gather(record)[0]
 
-    def _score(self, meter: Meter) -> Score:
-        return meter.merged(self.ranks.gather(meter.totals())).score()
+    def _score(self, meter: Meter, pooled: bool = False) -> Score:
+        return meter.merged(self.ranks.gather(meter.totals())[: 1 if pooled else None]).score()
 
     def _steps(self, guard: Guard, title: str, progress: bool) -> None:
         engine.in_fit_step.set(True)  # until the job ends
@@ -91,11 +94,10 @@ class Trainer:
         self.ranks.draw_apart()  # now that all have drawn the same order
         with tqdm(batches, title, len(cuts), leave=False, disable=hidden) as bar:
             for i, (x, y) in enumerate(bar):
-                if len(x):
-                    self._add_gradients(in_type(move(x, self.device), self.dtype), move(y, self.device))
+                weight = self._add_gradients(in_type(move(x, self.device), self.dtype), move(y, self.device))
                 if self.ranks.size > 1:
                     guard.check_share(self.meter.total_loss)
-                    self.ranks.join_gradients(self.optimizer, float(self.meter.last_weight) if len(x) else 0)
+                    self.ranks.join_gradients(self.optimizer, float(weight))
                 guard.step(self.meter.total_loss)
                 if i == 0:  # only now, so that a call that is refused renames nothing
                     name_outputs(self.net, self.classes)
@@ -106,15 +108,26 @@ class Trainer:
                     reported = time.perf_counter()
         guard.check()
 
-    def _add_gradients(self, x: Array, y: Array) -> None:
-        if self.augment:
-            x, y = self.augment(x, y)
-        output, cache = checked_forward(self.model, x)
-        if self.augment and self.augment.paired and self.device == "cpu":  # it may have made new labels
-            self.meter.check_labels(y, output)
-        if self.held_out:  # to refuse bad labels now, and not after an epoch
-            self.held_out[1].check(output)
-        self.model.backward_params(self.meter.add(output, y), cache)
+    def _add_gradients(self, x: Array, y: Array) -> Array:
+        """Returns how much they weigh beside those of other ranks."""
+        output = cache = None
+        if len(x):  # a rank's share may be empty
+            x, y = self.augment(x, y) if self.augment else (x, y)
+            output, cache = checked_forward(self.model, x)
+            if self.augment and self.augment.paired and self.device == "cpu":  # it may have made new labels
+                self.meter.check_labels(y, output)
+            if self.held_out:  # to refuse bad labels now, and not after an epoch
+                self.held_out[1].check(output)
+        if self.pooled_loss:
+            outputs, targets, mine = self.ranks.pool(output, y)
+            gradient, weight = self.ranks.size * self.meter.add(outputs, targets)[mine], 1
+        elif len(x):
+            gradient, weight = self.meter.add(output, y), self.meter.last_weight
+        else:
+            return 0
+        if len(x):
+            self.model.backward_params(gradient, cache)
+        return weight
 
 
 def _on_device_if_room(dataset: Dataset, device: str) -> Dataset:

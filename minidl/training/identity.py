@@ -50,19 +50,19 @@ def describe_rank(net: Layer, optimizer: Optimizer, run: dict[str, Any]) -> dict
     return as_json(run | describe(net) | shapes | optimizer.settings() | {"trained parameters": trained})
 
 
-def difference(then: Any, now: Any, name: str) -> str | None:
+def difference(then: Any, now: Any, name: str, wording: str = "{} was {!r}, now {!r}") -> str | None:
     """The first place where two pieces of JSON differ."""
     if isinstance(then, dict) and isinstance(now, dict):
         then = {key: False for key in now if now[key] is False} | then  # a switch that the file predates was off
         places = [(then.get(key), now.get(key), f"{name}'s {key}" if name in FUNCTIONS else key) for key in then | now]
     elif isinstance(then, list) and isinstance(now, list):
         if len(then) != len(now):
-            return f"{len(then)} {name} then, {len(now)} now"
+            return wording.format(f"the number of {name}", len(then), len(now))
         places = [(a, b, name) for a, b in zip(then, now)]
     else:
         same = then == now or json.dumps(then) == json.dumps(now)  # NaN is not equal to itself
-        return None if same else f"{name} was {then!r}, now {now!r}"
-    return next(filter(None, (difference(*place) for place in places)), None)
+        return None if same else wording.format(name, then, now)
+    return next(filter(None, (difference(*place, wording) for place in places)), None)
 
 
 def _fingerprint(dataset: Dataset) -> str:

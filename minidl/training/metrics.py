@@ -67,6 +67,8 @@ class Meter:
         self.kind: Any
         self.kind, self.options = (loss.func, loss.keywords) if isinstance(loss, functools.partial) else (loss, {})
         self.built_in = self.kind in (*CHECK_AND_COMPUTE, losses.mse_loss, losses.l1_loss)
+        smoothed_weights = self.options.get("weights") is not None and self.options.get("label_smoothing")
+        self.adds_up = self.built_in and not smoothed_weights  # whether a batch's loss follows from those of its parts
         self.unchecked, self.classifying = self.kind in tuple(CHECK_AND_COMPUTE), _are_classes(self.labels)
         self.mistakes: Any = 0  # under a user's loss, in all epochs so far
         self.corrected: Any = 0  # those of them for which it raises the label's output most, and not every output

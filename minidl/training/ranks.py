@@ -1,19 +1,22 @@
 """Data-parallel training: several processes, the *ranks*, each take a share of every batch.
 
 A rank that fails must tell the others, wherever they are waiting. So every meeting begins with the same all-reduce, of
-one flat buffer: a flag for failure, the share's weight, and the gradients.
+one flat buffer: a flag for failure, the share's weight, the learning rate, and the gradients.
 """
 
 import contextlib
 import contextvars
+import math
 import socket
+import threading
+import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .. import engine
-from ..backend import device_of, move, to_numpy
+from ..backend import Array, device_of, move, to_numpy
 from ..layers.base import Layer
 from ..optim import Optimizer
 from ..randomness import rng
@@ -21,15 +24,9 @@ from .identity import difference
 
 Result = TypeVar("Result")
 
-FAILED, WEIGHT, GRADIENTS = range(3)  # places in the buffer
-ERRORS = (
-    FloatingPointError,
-    KeyboardInterrupt,
-    MemoryError,
-    OSError,
-    TypeError,
-    ValueError,
-)  # which all ranks raise alike
+FAILED, WEIGHT, RATE, GRADIENTS = range(4)  # places in the buffer
+PATIENCE = 30  # seconds that a failed rank waits for the others, which may be stuck in a user's own MPI call
+ALIKE = FloatingPointError, KeyboardInterrupt, MemoryError, OSError, TypeError, ValueError  # on the other ranks too
 
 
 class Ranks:
@@ -54,9 +51,8 @@ class Ranks:
             return result
         except BaseException as error:
             if its_own := not self.total[FAILED]:
-                self.mine[FAILED] = 1
-                self.comm.Allreduce(self.mine, self.total)
-            kind, state = next((kind for kind in ERRORS if isinstance(error, kind)), RuntimeError), None
+                self._announce(error)
+            kind, state = next((kind for kind in ALIKE if isinstance(error, kind)), RuntimeError), None
             with contextlib.suppress(Exception):  # it may be the GPU that has failed
                 state = self._state()
             reports = self.comm.allgather((its_own and (kind, f"rank {self.rank} failed: {error!r}"), state))
@@ -72,10 +68,8 @@ class Ranks:
         buffers = np.zeros((2, GRADIENTS + sum(a.size for a in values)), np.result_type(*(a.dtype for a in values)))
         everyone = self.gather((run, socket.gethostname(), engine.usable_cores()))
         for rank, (other, _, _) in enumerate(everyone):
-            if detail := difference(everyone[0][0], other, "run"):
-                raise ValueError(
-                    f"all ranks need the same net, data and options, but from rank 0 to rank {rank}, {detail}"
-                )
+            if detail := difference(everyone[0][0], other, "run", "{} is {!r} on rank 0, but {!r}"):
+                raise ValueError(f"all ranks need the same net, data and options: {detail} on rank {rank}")
         (self.mine, self.total), self.trained, (_, host, cores) = buffers, (net, optimizer), everyone[self.rank]
         engine.core_sharers.set(sum(other == host and bool(theirs & cores) for _, other, theirs in everyone))
 
@@ -98,12 +92,24 @@ class Ranks:
         if self.rank:
             rng().bit_generator.state = rng().bit_generator.jumped(self.rank).state  # type: ignore[attr-defined]
 
+    def pool(self, output: Array, target: Array) -> tuple[Array, Array, slice]:
+        """All shares' outputs and targets, and where this one's are among them. An empty share has no output."""
+        if not (output is None or hasattr(output, "shape")):
+            raise TypeError(f"on several ranks, the net's output must be one array, got a {type(output).__name__}")
+        shares = self.gather(None if output is None else (to_numpy(output), to_numpy(target)))
+        start = sum(len(share[0]) for share in shares[: self.rank] if share)
+        outputs, targets = (move(np.concatenate(part), device_of(target)) for part in zip(*filter(None, shares)))
+        return outputs, targets, slice(start, start + (0 if output is None else len(output)))
+
     def join_gradients(self, optimizer: Optimizer, weight: float) -> None:
         """Replace each gradient with the mean over all shares, in which this one has that ``weight``."""
         grads, self.mine[WEIGHT] = [parameter.grad for parameter in optimizer.params], weight
         np.concatenate([to_numpy(grad).ravel() for grad in grads], out=self.mine[GRADIENTS:])
         self.mine[GRADIENTS:] *= weight
+        self.mine[RATE] = sum(optimizer.rates())
         self._meet()
+        if not math.isclose(self.total[RATE], self.size * self.mine[RATE], rel_tol=1e-4):
+            raise ValueError(f"all ranks need the same schedule, but their rates differ at step {optimizer.steps}")
         means, start = move(self.total[GRADIENTS:] / self.total[WEIGHT], device_of(grads[0])), 0
         for grad in grads:
             grad[...], start = means[start : start + grad.size].reshape(grad.shape), start + grad.size
@@ -111,6 +117,18 @@ class Ranks:
     def follow_first(self) -> None:
         """Take rank 0's weights, buffers, optimizer and generator."""
         self._take(self.gather(self._state())[0])
+
+    def _announce(self, error: BaseException) -> None:
+        def give_up() -> None:
+            traceback.print_exception(error)
+            self.comm.Abort(1)
+
+        (timer := threading.Timer(PATIENCE, give_up)).start()
+        self.mine[FAILED] = 1
+        try:
+            self.comm.Allreduce(self.mine, self.total)
+        finally:
+            timer.cancel()
 
     def _meet(self) -> None:
         self.comm.Allreduce(self.mine, self.total)
