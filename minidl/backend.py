@@ -110,7 +110,7 @@ def on_its_device(function: Function) -> Function:
     @functools.wraps(function)
     def call(*arguments: Any, **named: Any) -> Any:
         for x in (*arguments, *named.values()) if "cupy" in sys.modules else ():
-            if on_gpu(x := x[0] if type(x) is tuple and x else x):
+            if on_gpu(x := x[0] if type(x) in (tuple, list) and x else x):
                 with x.device:
                     return function(*arguments, **named)
         return function(*arguments, **named)

@@ -20,8 +20,8 @@ def name_outputs(net: Layer, classes: Sequence[str] | None) -> None:
     """The names are also kept with the net's last weights, so they follow its head into another ``Sequential``."""
     if classes is not None:
         net.classes = _Learnt(classes)
-        if head := _head(net):
-            head.classes = list(classes)
+        if last := head(net):
+            last.classes = list(classes)
     elif _has_new_head(net):
         net.classes = None
 
@@ -29,8 +29,8 @@ def name_outputs(net: Layer, classes: Sequence[str] | None) -> None:
 def output_names(net: Layer) -> list[str]:
     net = uncompiled(net)
     names = None if _has_new_head(net) else net.classes
-    if names is None and "classes" not in vars(net) and (head := _head(net)):
-        names = head.classes
+    if names is None and "classes" not in vars(net) and (last := head(net)):
+        names = last.classes
     return [str(name) for name in names] if isinstance(names, Iterable) else []
 
 
@@ -66,8 +66,8 @@ def names_to_train(net: Layer, train: Dataset) -> list[str] | None:
 
 
 def _has_new_head(net: Layer) -> bool:
-    return isinstance(net.classes, _Learnt) and (head := _head(net)) is not None and head.classes is None
+    return isinstance(net.classes, _Learnt) and (last := head(net)) is not None and last.classes is None
 
 
-def _head(net: Layer) -> Parameter | None:
+def head(net: Layer) -> Parameter | None:
     return next((tensor for tensor in reversed(net.tensors().values()) if isinstance(tensor, Parameter)), None)

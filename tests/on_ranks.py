@@ -5,7 +5,10 @@ import functools
 import io
 import os
 import pickle
+import signal
 import sys
+import threading
+import time
 from pathlib import Path
 
 import cupy_on_cpu
@@ -108,6 +111,12 @@ def check_rank_0_prints_and_a_run_resumes():
         fit(*start(), batch_size=8, checkpoint=path)
 
 
+def check_rank_0s_options_count():
+    net, optimizer = start()
+    fit(net, optimizer, on_epoch=lambda record: setattr(optimizer, "betas", (0.5 / (1 + RANK), 0.9)))
+    assert optimizer.betas == (0.5, 0.9)
+
+
 def check_one_rank_stops_all():
     assert len(fit(*start(), epochs=9, on_epoch=(lambda record: record.epoch == 2) if RANK == LAST else None)) == 2
 
@@ -161,6 +170,17 @@ def check_schedules_that_differ_are_refused():
     net = start()[0]
     with pytest.raises(ValueError, match="rates differ at step 3"):
         fit(net, dl.SGD(net.parameters(), lambda step: 0.1 + (step == 3) * (RANK == LAST)))
+
+
+def check_ctrl_c_on_a_rank_that_is_waiting():
+    def on_epoch(record):
+        if RANK == LAST:
+            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+        else:
+            time.sleep(0.5)
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(*start(), on_epoch=on_epoch)
 
 
 def stuck_in_a_barrier():

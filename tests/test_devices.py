@@ -196,6 +196,40 @@ def test_the_device_calls_of_an_mnist_step(conv, most, emulator, mnist, monkeypa
     assert step.keys() <= {"launches", "cublas", "cufft"} and 20 < step.total() <= most
 
 
+class Hop(dl.Layer):
+    def forward(self, x):
+        return dl.to_device(x, "cuda:1"), None
+
+    def backward(self, dy, cache):
+        return dl.to_device(dy, "cuda:0")
+
+
+def test_a_net_that_is_split_over_two_gpus(emulator):
+    first, last, data = dl.Sequential(dl.Flatten(), dl.Affine(64, 5)), dl.Affine(5, 3), small_data()
+    expected = dl.Sequential(first, last)(data.x)
+    net = dl.Sequential(first.to("cuda:0"), Hop(), last.to("cuda:1"))
+    close(dl.predict(net, data), expected)
+    before = dl.evaluate(net, data).loss
+    dl.fit(net, dl.SGD(net.parameters(), 0.1), data, epochs=3, progress=False)
+    assert dl.evaluate(net, data).loss < 0.8 * before
+
+
+def test_a_users_buffers_cost_a_few_launches_and_no_transfer(emulator, monkeypatch):
+    class Tracker(Twice):
+        def __init__(self):
+            self.mean, self.count = dl.Buffer(np.zeros(3, np.float32)), dl.Buffer(np.array(0))
+
+        def forward(self, x):
+            self.mean.value, self.count.value = self.mean.value + x[0], self.count.value + 1
+            return super().forward(x)
+
+    monkeypatch.setattr(epochs, "REPORT_SECONDS", np.inf)
+    net, seen = dl.Sequential(dl.Flatten(), dl.Affine(64, 3), Tracker()).to("cuda"), []
+    options = {"augment": lambda x: seen.append(emulator.counts.copy()) or x, "progress": False}
+    dl.fit(net, dl.Adam(net.parameters()), small_data(), epochs=1, batch_size=2, **options)
+    assert (seen[21] - seen[1]).keys() <= {"launches", "cublas", "mallocs"} and (seen[21] - seen[20]).total() < 32
+
+
 def test_the_script_for_a_real_gpu_runs_to_its_end(emulator, tmp_path):
     pytest.importorskip("torch")
     (tmp_path / "sitecustomize.py").write_text("import cupy_on_cpu\ncupy_on_cpu.activate()")

@@ -71,6 +71,8 @@ def test_every_layer(name, agrees):
 
 def test_whole_numbers_in(agrees):
     agrees(dl.Sequential(dl.Embedding(9, 4), dl.Affine(4, 2)), np.arange(15).reshape(3, 5) % 9)
+    both = dl.Concat(dl.Embedding(5, 3), dl.Sequential(dl.Affine(4, 12), dl.Reshape(4, 3)))
+    agrees(both, np.arange(8).reshape(2, 4) % 5)
 
 
 def random_layer(random, channels):

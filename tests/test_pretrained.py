@@ -32,6 +32,9 @@ def test_a_skipped_head_keeps_its_weights_and_gets_no_classes(tmp_path):
     dl.load(tmp_path / "f", into=net, rename=lambda key: None if key.startswith("fc.") else key)
     assert same_state(net["stem"].state_dict(), old["stem"].state_dict()) and same_state(net["fc"].state_dict(), head)
     assert net.classes is None
+    assert dl.load(tmp_path / "f", into=two_layers(), rename=lambda key: None if "stem" in key else key).classes == [
+        *"abc"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from .compiler import Compiled, compile, predictor
 from .cores import core_sharers, on_all_cores, usable_cores
 from .gpu import softmax_with_totals
 from .guarding import Lookout
+from .interrupts import undisturbed
 from .matching import match_scores
 from .passes import uncompiled
 from .stepping import cross_entropy, step
@@ -30,5 +31,6 @@ __all__ = [
     "step",
     "switched_off",
     "uncompiled",
+    "undisturbed",
     "usable_cores",
 ]

@@ -6,39 +6,45 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..backend import Array, array_module, device_of
-from .gpu import updates
+from .gpu import suits, updates
 
 LARGEST = float(np.finfo(np.float32).max)
 
 
 class Lookout:
-    """Counts the ``good`` steps before the first bad one, and keeps ``copies`` of some arrays as those left them."""
+    """Counts the ``good`` steps before the first bad one, and keeps ``copies`` of some arrays as those left them.
 
-    def __init__(self, like: Array, arrays: Sequence[Array]):
-        xp = array_module(like)
+    One kernel serves all the arrays that it was given at the start, if they suit. Any other costs a few launches.
+    """
+
+    def __init__(self, kept: Sequence[Array], others: Sequence[Array] = ()):
+        xp = array_module(kept[0])
         self.flags, self.good = xp.zeros(updates.FLAGS, bool), xp.zeros((), np.int64)
-        self.steps, self.copies = 0, [copy.deepcopy(array) for array in arrays]
+        self.steps, self.copies = 0, [copy.deepcopy(array) for array in kept]
+        self.steady = {id(a): a for a in (*kept, *others) if suits(a) and a.flags.c_contiguous}
 
     def look(self, arrays: Sequence[Array], power: int = 1) -> None:
         """This step is bad unless that power of each number is finite. A flag that is raised stays up."""
-        if table := updates.table_of(arrays):
+        if table := updates.table_of([array for array in arrays if id(array) in self.steady]):
             updates.flag(*table, LARGEST ** (1 / power), self.flags)
-            return
         for array in arrays:
-            self.flags[:1] |= ~array_module(array).isfinite(array**power if power > 1 else array).all()
+            if array.dtype.kind == "f" and not (table and id(array) in self.steady):
+                self.flags[:1] |= ~array_module(array).isfinite(array**power).all()
 
     def end_step(self, total_loss: Array, arrays: Sequence[Array]) -> None:
-        xp = array_module(self.good)
-        if table := updates.table_of([array for pair in zip(arrays, self.copies) for array in pair], 2):
+        xp, pairs = array_module(self.good), list(zip(arrays, self.copies))
+        if table := updates.table_of([each for pair in pairs if id(pair[0]) in self.steady for each in pair], 2):
             updates.count_good(self.flags, total_loss, self.good)
-            updates.copy_if_good(*table[:2], self.good, self.steps, size=table[2])
+            updates.copy_if_good(table.rows, table.width, self.good, self.steps, size=table.total)
         else:
-            self.good += (good := ~self.flags.any() & xp.isfinite(total_loss))
-            for i, (array, kept) in enumerate(zip(arrays, self.copies)):
-                if _layout(array) == _layout(kept) and device_of(array) == device_of(good):
-                    xp.copyto(kept, array, where=good)
-                else:  # a user's layer has made a buffer into something else
-                    self.copies[i] = copy.deepcopy(array)
+            self.good += ~self.flags.any() & xp.isfinite(total_loss)
+        rest = [i for i, array in enumerate(arrays) if not (table and id(array) in self.steady)]
+        is_good = self.good > self.steps if rest else None
+        for i in rest:
+            if _layout(arrays[i]) == _layout(self.copies[i]) and device_of(arrays[i]) == device_of(is_good):
+                xp.copyto(self.copies[i], arrays[i], where=is_good)
+            else:  # a user's layer has made a buffer into something else
+                self.copies[i] = copy.deepcopy(arrays[i])
         self.steps += 1
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array
+from ..backend import Array, on_its_device
 from ..layers import activations, affine, convolution, fourier, normalisation, pooling, scaling, shapes, transposed
 from ..layers.base import Layer, checked_forward
 from ..layers.containers import Concat, Frozen, Residual, ResNetBlock, Sequential, blame, summed_gradients
@@ -119,9 +119,10 @@ class Pass:
             x = x.astype(np.float32)  # as the layer itself would
         if kind in STAND_INS and self.takes(x) and (done := STAND_INS[kind](layer, x, following, self.purpose)):
             return done
-        on_gpu = kind in GPU_STAND_INS and gpu.suits(x) and x.ndim > 1
-        if on_gpu and (done := GPU_STAND_INS[kind](layer, x, following, self.purpose)):
-            return done
+        if kind in GPU_STAND_INS and gpu.suits(x) and x.ndim > 1:
+            with x.device:  # a user's layer may have moved x to another GPU
+                if done := GPU_STAND_INS[kind](layer, x, following, self.purpose):
+                    return done._replace(backward=functools.partial(_on_device_of_dy, done.backward))
         y, cache = checked_forward(layer, x)
         return Done(y, lambda dy, need_dx: (layer.backward if need_dx else layer.backward_params)(dy, cache))
 
@@ -196,6 +197,11 @@ class Pass:
             return stand_ins.add(dx, other, relu=False).y if both_suit else summed_gradients([dx, other])
 
         return Done(added.y, backward, 1 + relu)
+
+
+@on_its_device
+def _on_device_of_dy(backward: Callable[[Array, bool], Array], dy: Array, need_dx: bool) -> Array:
+    return backward(dy, need_dx)
 
 
 def _blaming(position: int | str, layer: Layer, function: Callable[..., Any], *arguments: Any) -> Any:

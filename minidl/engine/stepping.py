@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import losses
-from ..backend import Array
+from ..backend import Array, array_module, on_its_device
 from ..optim import SGD, Adam, AdamW, Optimizer
 from ..validation import require_float
 from . import gpu
@@ -42,21 +42,23 @@ def step(optimizer: Optimizer, check: Callable[[float], None] | None = None) -> 
     if check and on_cpu and len(arrays) <= AT_A_TIME:
         check(native().elementwise.sum_of_squares(arrays[1::each]))
     elif check:
-        check(sum(float(np.einsum("i,i", grad, grad)) for grad in (p.grad.ravel("K") for p in optimizer.params)))
+        check(sum(_sum_of_squares(parameter.grad) for parameter in optimizer.params))
     if not (on_cpu or (table := gpu.updates.table_of(arrays, each))):
         return optimizer.step()
     first = 0
     for options, alike in itertools.groupby(optimizer.begin_step()):
         (name, settings), end = _formula(optimizer, *options), first + each * len(list(alike))
+        some, first = arrays[first:end], end
         if on_cpu:
-            for start in range(first, end, AT_A_TIME):
-                some = arrays[start : min(start + AT_A_TIME, end)]
-                native().updates.update(name, np.array(settings, np.float32), *some)
+            for start in range(0, len(some), AT_A_TIME):
+                native().updates.update(name, np.array(settings, np.float32), *some[start : start + AT_A_TIME])
         else:
-            gpu.updates.update(
-                name, settings, gpu.updates.table_of(arrays[first:end], each) if first or arrays[end:] else table
-            )
-        first = end
+            gpu.updates.update(name, settings, table if len(some) == len(arrays) else gpu.updates.table_of(some, each))
+
+
+@on_its_device
+def _sum_of_squares(grad: Array) -> float:
+    return float(array_module(grad).einsum("i,i", flat := grad.ravel(), flat))
 
 
 def _arrays(optimizer: Optimizer) -> list[Array]:

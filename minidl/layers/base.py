@@ -40,6 +40,7 @@ class Layer:
         """``backward`` for a caller that has no use for ``dx``."""
         self.backward(dy, cache)
 
+    @on_its_device
     def __call__(self, x: Array) -> Array:
         """Inference: ``forward`` in eval mode, without the cache."""
         with eval_mode():

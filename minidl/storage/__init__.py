@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..backend import Array
-from ..classes import name_outputs, output_names
+from ..classes import head, name_outputs, output_names
 from ..engine import uncompiled
 from ..layers.affine import Affine
 from ..layers.base import PYTORCH_COUNTER, Layer
@@ -56,7 +56,9 @@ def load(path: PathLike, *, into: Layer | None = None, rename: Callable[[str], s
         own = net.tensors()
         names = {key: rename(key) for key in state if key in own or not key.endswith(PYTORCH_COUNTER)}
         state = _renamed(state, names, net)
-        facts["classes"] = None if None in names.values() else facts["classes"]  # the head may be among the skipped
+        skipped = {key for key, name in names.items() if name is None}
+        if skipped - own.keys() or head(net) in map(own.get, skipped):  # so the net may not have the file's head
+            facts["classes"] = None
     with blaming_file(path):
         net.load_state_dict(state)
     for name, fact in facts.items():

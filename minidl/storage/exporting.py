@@ -85,8 +85,11 @@ class _Graph:
 
     def add(self, layer: Any, x: str, sample: Array) -> str:
         """The nodes of a layer. ``sample`` is a batch like its input, from which it learns the shapes."""
-        node, rank = self.node, sample.ndim
-        by_channel = (-1, *[1] * (rank - 2))
+        node, ndim = self.node, sample.ndim
+        by_channel = (-1, *[1] * (ndim - 2))
+        looks_up = any(isinstance(item, layers.Embedding) for item in (layer, *dict(layer.sublayers()).values()))
+        if sample.dtype.kind == "i" and not looks_up:
+            x, sample = node("Cast", x, to=self.onnx.TensorProto.FLOAT), sample.astype(np.float32)
         match layer := uncompiled(layer):
             case layers.Sequential():
                 for member in layer:
@@ -112,15 +115,15 @@ class _Graph:
             case layers.GlobalAvgPool():
                 return node("Flatten", node("GlobalAveragePool", x))
             case layers.Upsample():
-                scales = np.array([1.0, 1.0, *require_sizes("scale", layer.scale, rank - 2)])
+                scales = np.array([1.0, 1.0, *require_sizes("scale", layer.scale, ndim - 2)])
                 return node("Resize", x, "", scales)  # to the nearest pixel
             case layers.Pad(mode="zeros"):
-                return node("Pad", x, np.transpose([(0, 0), (0, 0), *layer._sides(rank - 2)]).ravel())
+                return node("Pad", x, np.transpose([(0, 0), (0, 0), *layer._sides(ndim - 2)]).ravel())
             case layers.Pad():  # ONNX's own modes stop short of padding that is wider than the image
-                for axis, side in enumerate(layer._sides(rank - 2), 2):
+                for axis, side in enumerate(layer._sides(ndim - 2), 2):
                     x = node("Gather", x, layer._sources(sample, sample.shape[axis], side), axis=axis)
                 return x
-            case layers.Affine() if rank == 2:
+            case layers.Affine() if ndim == 2:
                 return node("Gemm", x, layer.weight, layer.bias, transB=1)
             case layers.Affine():
                 y = node("MatMul", x, node("Transpose", layer.weight))
@@ -128,9 +131,17 @@ class _Graph:
             case layers.Embedding():
                 return node("Gather", layer.weight, x)
             case layers.BatchNorm():
-                return node("BatchNormalization", x, *layer.tensors().values(), epsilon=layer.eps)
+                return node(
+                    "BatchNormalization",
+                    x,
+                    layer.weight,
+                    layer.bias,
+                    layer.running_mean,
+                    layer.running_var,
+                    epsilon=layer.eps,
+                )
             case layers.LayerNorm():
-                order = list(range(rank))
+                order = list(range(ndim))
                 order[layer.axis], order[-1] = order[-1], order[layer.axis]
                 y = node(
                     "LayerNormalization", node("Transpose", x, perm=order), layer.weight, layer.bias, epsilon=layer.eps

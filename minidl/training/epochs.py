@@ -17,7 +17,7 @@ from ..layers.normalisation import BatchNorm
 from ..optim import Optimizer
 from ..validation import in_type
 from .augmenting import Augmenter
-from .guard import GpuGuard, Guard
+from .guard import Guard, guard_for
 from .inference import default_batch_size, measure
 from .metrics import Loss, Meter, Metric, Record, Score
 from .ranks import Ranks
@@ -62,7 +62,7 @@ class Trainer:
     def epoch(self, epoch: int, epochs: int, progress: bool) -> Record:
         self.ranks.follow_first()
         started = time.perf_counter()
-        guard = (Guard if self.device == "cpu" else GpuGuard)(self.net, self.optimizer, epoch)
+        guard = guard_for(self.net, self.optimizer, epoch)
         self.meter.reset()
         try:
             with engine.switched_off(not self.compile):

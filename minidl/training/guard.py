@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from .. import engine
-from ..backend import Array, array_module, on_gpu
+from ..backend import Array, device_of, on_gpu, on_its_device, using
 from ..layers.base import Layer
 from ..layers.tensors import Parameter
 from ..optim import Optimizer
@@ -16,7 +16,7 @@ ADVICE = "lower the learning rate, or look for NaN or huge values in the data"
 
 
 class Guard:
-    """For one epoch on a CPU. Each step is checked before its update, so only the buffers can need putting back."""
+    """For one epoch. Each step is checked before its update, so only the buffers can need putting back."""
 
     def __init__(self, net: Layer, optimizer: Optimizer, epoch: int):
         self.net, self.optimizer, self.epoch = net, optimizer, epoch
@@ -51,7 +51,8 @@ class Guard:
     def undo(self) -> None:
         self._restore()
         for parameter in {*self.net.parameters(), *self.optimizer.params}:
-            array_module(parameter.grad).copyto(parameter.grad, 0)
+            with using(device_of(parameter.grad)):
+                parameter.grad.fill(0)
 
     def require_finite(self, what: str, value: Array) -> None:
         if not math.isfinite(value := float(value)):
@@ -87,9 +88,9 @@ class GpuGuard(Guard):
         return [*(parameter.value for parameter in self.optimizer.params), *states]
 
     def _remember(self) -> None:
-        like = list(self.optimizer.arrays())[-1][0]  # which also brings the state to the GPU
+        grads = [grad for _, grad, *_ in self.optimizer.arrays()]  # which also brings the state to the GPU
         self.first_step = self.optimizer.steps
-        self.lookout = engine.Lookout(like, self._trained() + [buffer.value for buffer in self.buffers])
+        self.lookout = engine.Lookout(self._trained() + [buffer.value for buffer in self.buffers], grads)
 
     def _restore(self) -> None:
         trained, copies = self._trained(), self.lookout.copies
@@ -100,6 +101,18 @@ class GpuGuard(Guard):
         self.optimizer.steps = self.first_step + int(self.lookout.good)
 
 
+def guard_for(net: Layer, optimizer: Optimizer, epoch: int) -> Guard:
+    """A step can be taken back only if all that it changes is known, and on one GPU."""
+    devices = {device_of(tensor.value) for tensor in (*net.parameters(), *optimizer.params)}
+    known = type(optimizer).step is Optimizer.step
+    return (GpuGuard if known and len(devices) == 1 and devices != {"cpu"} else Guard)(net, optimizer, epoch)
+
+
 def _largest(arrays: Iterable[Array]) -> float:
     """The greatest absolute value, or NaN if there is one."""
-    return float(np.max([float(array_module(a).abs(a).max()) for a in arrays if a.size], initial=0))
+    return float(np.max([_peak(array) for array in arrays if array.size], initial=0))
+
+
+@on_its_device
+def _peak(array: Array) -> float:
+    return float(abs(array).max())

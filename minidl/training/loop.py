@@ -90,6 +90,7 @@ def fit(
                 saved.write(records)
             if shown:
                 print(records[-1], flush=True)
+            ranks.gather(None)  # so that all are well before on_epoch, which may use MPI itself
             stopped = any(ranks.gather(bool(on_epoch and on_epoch(records[-1]))))
             if saved and (on_epoch or stopped):  # again, with its answer and with whatever it has changed
                 saved.write(records, stopped)

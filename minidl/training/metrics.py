@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import engine, losses
-from ..backend import Array, array_module, device_of, move, to_numpy
+from ..backend import Array, array_module, device_of, move, on_gpu, on_its_device, to_numpy
 from ..data.dataset import Dataset
 
 Loss: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
@@ -94,9 +94,11 @@ class Meter:
             options = {name: value for name, value in self.options.items() if name != "label_smoothing"}
             CHECK_AND_COMPUTE[self.kind][0](labels, (len(labels), *output.shape[1:]), **options)
 
+    @on_its_device
     def add(self, output: Array, target: Array) -> Array:
         """Count a batch in, and return the gradient of its loss."""
         self.check(output)
+        target = move(target, device_of(output)) if on_gpu(output) else target
         if self.metric:
             self.batches.append((output, target))
         totals, self.last_weight = (self.total_loss, self.correct), len(output)

@@ -7,6 +7,7 @@ one flat buffer: a flag for failure, the share's weight, the learning rate, and 
 import contextlib
 import contextvars
 import math
+import numbers
 import socket
 import threading
 import traceback
@@ -18,6 +19,7 @@ import numpy as np
 from .. import engine
 from ..backend import Array, device_of, move, to_numpy
 from ..layers.base import Layer
+from ..layers.tensors import Parameter
 from ..optim import Optimizer
 from ..randomness import rng
 from .identity import difference
@@ -40,6 +42,7 @@ class Ranks:
         self.size: int = 1 if comm is None else comm.Get_size()
         self.mine, self.total = np.zeros((2, GRADIENTS))
         self.trained: tuple[Layer, Optimizer] | None = None
+        self.parted = False
 
     def together(self, work: Callable[[], Result]) -> Result:
         """Call ``work`` on each rank. If it raises on one, it raises on all, and all are left with rank 0's state."""
@@ -47,20 +50,16 @@ class Ranks:
             return work()
         try:
             result = contextvars.copy_context().run(work)
-            self._meet()
-            return result
+            engine.undisturbed(self._part)
         except BaseException as error:
-            if its_own := not self.total[FAILED]:
-                self._announce(error)
-            kind, state = next((kind for kind in ALIKE if isinstance(error, kind)), RuntimeError), None
-            with contextlib.suppress(Exception):  # it may be the GPU that has failed
-                state = self._state()
-            reports = self.comm.allgather((its_own and (kind, f"rank {self.rank} failed: {error!r}"), state))
-            self._take(reports[0][1])
-            if its_own:
+            if self.parted:
                 raise
-        kind, message = next(report for report, _ in reports if report)
-        raise kind(message)
+            if not self.total[FAILED]:  # so the others do not know yet
+                self._announce(error)
+                self._exchange_failures(error)
+                raise
+            raise self._exchange_failures(None) from None
+        return result
 
     def begin(self, net: Layer, optimizer: Optimizer, run: dict[str, Any]) -> None:
         """Refuse ranks that differ in their ``run``, and share out each machine's cores."""
@@ -75,10 +74,12 @@ class Ranks:
 
     def gather(self, value: Any) -> list[Any]:
         """Each rank's value."""
-        if self.size == 1:
-            return [value]
-        self._meet()
-        return self.comm.allgather(value)
+
+        def exchange() -> list[Any]:
+            self._meet()
+            return self.comm.allgather(value)
+
+        return [value] if self.size == 1 else engine.undisturbed(exchange)  # a Ctrl-C must not come between the two
 
     def share(self, cut: slice, least: int = 1) -> slice:
         """This rank's part of some samples. Rather than give any fewer than ``least``, it gives the last ranks none."""
@@ -130,28 +131,44 @@ class Ranks:
         finally:
             timer.cancel()
 
+    def _exchange_failures(self, error: BaseException | None) -> BaseException:
+        """Take rank 0's state. Returns an error like that of the first rank that failed."""
+        kind, state = next((kind for kind in ALIKE if isinstance(error, kind)), RuntimeError), None
+        with contextlib.suppress(Exception):  # it may be the GPU that has failed
+            state = self._state()
+        errors, states = zip(*self.comm.allgather((error and kind(f"rank {self.rank} failed: {error!r}"), state)))
+        self._take(states[0])
+        return next(filter(None, errors))
+
     def _meet(self) -> None:
         self.comm.Allreduce(self.mine, self.total)
         if self.total[FAILED]:
             raise RuntimeError("another rank has failed")
 
+    def _part(self) -> None:
+        self._meet()
+        self.parted = True
+
     def _state(self) -> Any:
         if self.trained and not self.rank:
             net, optimizer = self.trained
             values = [to_numpy(tensor.value) for tensor in (*net.tensors().values(), *optimizer.params)]
-            rates = [each.get("lr") for each in (vars(optimizer), *optimizer.groups)]  # which on_epoch may have changed
-            return (
-                values,
-                optimizer.state_dict(),
-                [None if callable(lr) else lr for lr in rates],
-                rng().bit_generator.state,
-            )
+            options = [  # which on_epoch may have changed
+                {name: option for name, option in each.items() if isinstance(option, numbers.Real | tuple)}
+                for each in (vars(optimizer), *optimizer.groups)
+            ]
+            return values, optimizer.state_dict(), options, rng().bit_generator.state
 
     def _take(self, state: Any) -> None:
         if self.trained and self.rank and state:
-            (net, optimizer), (values, optimizer_state, rates, rng().bit_generator.state) = self.trained, state
+            (net, optimizer), (values, optimizer_state, options, generator) = self.trained, state
             for tensor, value in zip((*net.tensors().values(), *optimizer.params), values):
-                tensor.value = move(value, device_of(tensor.value))
+                value = move(value, device_of(tensor.value))
+                if isinstance(tensor, Parameter):
+                    tensor.value[...] = value  # in place, since it may be a view of another
+                else:
+                    tensor.value = value
             optimizer.load_state_dict(optimizer_state)
-            for each, lr in zip((vars(optimizer), *optimizer.groups), rates):
-                each.update({} if lr is None else {"lr": lr})
+            for own, given in zip((vars(optimizer), *optimizer.groups), options):
+                own.update(given)
+            rng().bit_generator.state = generator

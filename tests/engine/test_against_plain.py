@@ -125,6 +125,10 @@ def test_layer_norm_gelu_and_scale(case, random, agree):
     agree(net, with_oddities(x, random) if case % 4 == 3 else x, random)
 
 
+def test_layer_norm_of_equal_numbers_is_zero():
+    assert not dl.compile(dl.LayerNorm(96))(np.full((5, 96), 1000, np.float32)).any()
+
+
 def test_gelu_everywhere():
     x = np.concatenate([np.linspace(-8, 8, 20001), [-1e30, 1e30, np.inf, np.nan]]).astype(np.float32)[None]
     found, expected = (both_passes(*case) for case in ((dl.compile(dl.GELU()), x), (dl.GELU(), x.astype(float))))

@@ -124,7 +124,7 @@ def test_an_update(make, spoil):
 @pytest.mark.parametrize("place, value, power", [(0, np.nan, 1), (-1, -np.inf, 1), (updates.FLAGS + 5, 1e20, 2)])
 def test_the_lookout_keeps_the_last_good_step(place, value, power, plain):
     arrays = [dl.to_device(np.zeros(size, np.float32), "cuda") for size in (3, 2 * updates.FLAGS + 7, 1)]
-    lookout, loss = dl.engine.Lookout(arrays[0], arrays), dl.to_device(np.zeros(()), "cuda")
+    lookout, loss = dl.engine.Lookout(arrays), dl.to_device(np.zeros(()), "cuda")
     for step in range(4):
         for array in arrays:
             array[...] = step + 1

@@ -11,7 +11,7 @@ from .kernels import as_images, elementwise, empty, floor_for, two_sums
 
 _finish = elementwise("finish", "float32 x, float32 bias, float32 floor", "float32 y", "y = at_least(x + bias, floor)")
 _gate = elementwise("gate", "float32 dy, float32 y, bool relu", "float32 dx", "dx = gated(dy, y, relu)")
-_add_sums = two_sums("add_sums", "float32 dy, float32 unused", "T grad", "dy", "grad += a.first")
+_add_sums = two_sums("add_sums", "float32 dy, float32 factor", "T grad", "dy * factor", "grad += a.first")
 
 _pool = elementwise(
     "pool", "raw float32 x, float32 bias, float32 floor", "float32 y, int32 winner",
@@ -45,9 +45,9 @@ _unpool = elementwise(
 
 def finish(sums: Array, bias: Array, pool: Grid | None, relu: bool) -> tuple[Array, Callable[[Array], Array]]:
     """``y`` from ``(N, C, ...)`` sums, and the way back to their gradient, which has ``C`` first in memory."""
-    (samples, channels, *size), rank = sums.shape, sums.ndim
-    y = empty((samples, channels, *(pool.outputs[2 - rank :] if pool else size)))
-    bias = 0.0 if bias is None else bias.reshape(-1, *[1] * (2 if pool else rank - 2))
+    (samples, channels, *size), ndim = sums.shape, sums.ndim
+    y = empty((samples, channels, *(pool.outputs[2 - ndim :] if pool else size)))
+    bias = 0.0 if bias is None else bias.reshape(-1, *[1] * (2 if pool else ndim - 2))
     if pool:
         winners = empty(as_images(y).shape, np.int32)
         _pool(as_images(sums), bias, floor_for(relu), as_images(y), winners, axes=pool.axes)
@@ -69,4 +69,4 @@ def finish(sums: Array, bias: Array, pool: Grid | None, relu: bool) -> tuple[Arr
 
 def add_bias_gradient(bias: Parameter | None, dsums: Array) -> None:
     if bias is not None:
-        _add_sums(dsums, 0.0, bias.grad, axis=(0, *range(2, dsums.ndim)))
+        _add_sums(dsums, 1.0, bias.grad, axis=(0, *range(2, dsums.ndim)))

@@ -43,7 +43,8 @@ def elementwise(name: str, inputs: str, outputs: str, code: str) -> Callable[...
     @functools.cache
     def made(axes: tuple[Axis, ...]) -> Any:
         lines = [f"const Axis {key} = {{{', '.join(map(str, axis))}}};" for key, axis in zip(("rows", "cols"), axes)]
-        lines += ["const auto& here = _ind.get();"] * (indexed := "here[" in code)
+        if indexed := "here[" in code:
+            lines.append("const auto& here = _ind.get();")
         options = {"preamble": PREAMBLE, "reduce_dims": not indexed}
         return sys.modules["cupy"].ElementwiseKernel(
             inputs, outputs, "\n".join([*lines, code]), f"minidl_{name}", **options

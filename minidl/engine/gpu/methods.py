@@ -61,7 +61,7 @@ _mix = elementwise(
 )  # fmt: skip
 
 
-def numbers(shape: ConvShape, method: str) -> int:
+def scratch_numbers(shape: ConvShape, method: str) -> int:
     """About how much scratch memory it needs."""
     samples, groups, channels, filters, grid, _ = shape
     if method == "direct":
@@ -71,7 +71,7 @@ def numbers(shape: ConvShape, method: str) -> int:
 
 def direct(shape: ConvShape, x: Array, weight: Array) -> Passes:
     samples, groups, channels, filters, grid, _ = shape
-    stacked = (groups,) * (groups > 1)  # CuPy's product of two plain matrices never copies them
+    stacked = (groups,) if groups > 1 else ()  # CuPy's product of two plain matrices never copies them
     kernels, windows = weight.reshape(*stacked, filters, -1), (groups * channels, *grid.kernel, samples, *grid.outputs)
 
     def im2col() -> Array:
@@ -95,7 +95,8 @@ def fft(shape: ConvShape, x: Array, weight: Array) -> Passes:
     (samples, groups, channels, filters, grid, _), transforms = shape, fft_module(x)
     _, strides, dilations, before, after = zip(*grid.axes)
     size = [transforms.next_fast_len(sum(lengths)) for lengths in zip(before, grid.size, after)]
-    lengths, spectrum = size[size[0] == 1 :], (size[0], size[1] // 2 + 1)  # a signal is transformed along one axis
+    lengths = size[1:] if size[0] == 1 else size  # a signal is transformed along one axis
+    spectrum = size[0], size[1] // 2 + 1
 
     def to_spectra(values: Array, start: tuple[int, ...], spacing: tuple[int, ...]) -> Array:
         return transforms.rfftn(_lay_out(values, *start, *spacing, empty((*values.shape[:2], *size))), lengths)

@@ -1,4 +1,7 @@
-"""The GPU's stand-in for ``BatchNorm`` and the ReLU after it: three launches forward, and two back."""
+"""The GPU's stand-in for ``BatchNorm`` and the ReLU after it: three launches forward, and two back.
+
+The formulas are the plain layer's. ``level`` and ``tilt`` are the sums of ``dy`` and of ``dy`` times the normal input.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +9,7 @@ from typing import Any
 from ...backend import Array
 from ...layers.activations import ReLU
 from ...layers.mode import is_training
-from ...layers.normalisation import BatchNorm
+from ...layers.normalisation import SPOILT, BatchNorm
 from ...layers.tensors import checked_dy
 from ..stand_ins import Done, Purpose, is_next
 from .kernels import elementwise, empty, floor_for, two_sums, values
@@ -14,15 +17,16 @@ from .kernels import elementwise, empty, floor_for, two_sums, values
 _STATISTICS = "float32 mean, float32 variance"
 
 _statistics = two_sums(
-    "statistics", "float32 x, float64 share", _STATISTICS,
-    "x * share, x * share * x", "mean = a.first, variance = at_least(a.second - a.first * a.first, 0)",
+    "statistics", "float32 x, float64 fraction", _STATISTICS,
+    "x * fraction, x * fraction * x", "mean = a.first, variance = at_least(a.second - a.first * a.first, 0)",
 )  # fmt: skip
 
+# As BatchNorm.track does it.
 _track = elementwise(
-    "track", "raw float32 mean, raw float32 variance, float32 unbias, float32 momentum",
+    "track", "raw float32 mean, raw float32 variance, float32 unbias, float32 momentum, float32 spoilt_ratio",
     "float32 running_mean, float32 running_var",
     """
-    bool usable = momentum > 0, spoilt = running_var > 1e4f * (variance[i] + 1);
+    bool usable = momentum > 0, spoilt = running_var > spoilt_ratio * (variance[i] + 1);
     for (int c = 0; c < variance.size(); c++) usable = usable && isfinite(variance[c]);
     if (usable) {
         running_mean = spoilt ? mean[i] : running_mean + momentum * (mean[i] - running_mean);
@@ -45,9 +49,10 @@ _slopes = two_sums(
 )  # fmt: skip
 
 _input_gradient = elementwise(
-    "input_gradient", f"{_GRADIENT}, float32 weight, float32 level, float32 tilt, float32 share", "float32 dx",
+    "input_gradient", f"{_GRADIENT}, float32 weight, float32 level, float32 tilt, float32 fraction", "float32 dx",
     """
-    float deviation = sqrt(variance + eps), drift = share > 0 ? (level + tilt * (x - mean) / deviation) * share : 0;
+    float deviation = sqrt(variance + eps);
+    float drift = fraction > 0 ? (level + tilt * (x - mean) / deviation) * fraction : 0;
     dx = (gated(dy, y, relu) - drift) * weight / deviation;
     """,
 )  # fmt: skip
@@ -60,11 +65,11 @@ def batch_norm(layer: BatchNorm, x: Array, following: Sequence[Any], purpose: Pu
     layer.check_shape(x)
     weight, bias, *statistics = tensors
     relu, count, others = is_next(following, ReLU), x.size // layer.features, (0, *range(2, x.ndim))
-    share = 1 / count if is_training() else 0.0  # that each value has in the statistics
+    fraction = 1 / count if is_training() else 0.0  # that each value has in the statistics
     if is_training():
         batch = [empty(bias.shape), empty(bias.shape)]
-        _statistics(x, share, *batch, axis=others)
-        _track(*batch, count / (count - 1), layer.momentum, *statistics)
+        _statistics(x, fraction, *batch, axis=others)
+        _track(*batch, count / (count - 1), layer.momentum, SPOILT, *statistics)
         statistics = batch
     elif purpose.training:
         statistics = [array.copy() for array in statistics]
@@ -78,6 +83,6 @@ def batch_norm(layer: BatchNorm, x: Array, following: Sequence[Any], purpose: Pu
     def backward(dy: Array, need_dx: bool) -> Array:
         gradient, sums = (checked_dy(dy, y.shape, y), y, relu, *inputs), (empty(bias.shape), empty(bias.shape))
         _slopes(*gradient, *sums, layer.bias.grad, layer.weight.grad, axis=others)
-        return _input_gradient(*gradient, *by_channel(weight, *sums), share) if need_dx else None
+        return _input_gradient(*gradient, *by_channel(weight, *sums), fraction) if need_dx else None
 
     return Done(y, backward, 1 + relu)

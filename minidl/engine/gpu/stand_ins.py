@@ -30,8 +30,8 @@ def method_for(layer: Any, x_shape: Shape, method: str) -> str | None:
 def _choose(shape: ConvShape, method: str) -> str | None:
     if method == "auto":
         many = math.prod(axis.kernel / axis.stride for axis in shape.grid.axes) >= MANY_WINDOWS
-        method = "fft" if many and methods.numbers(shape, "direct") > methods.KEPT_NUMBERS else "direct"
-    return method if methods.numbers(shape, method) <= GPU_NUMBERS else None
+        method = "fft" if many and methods.scratch_numbers(shape, "direct") > methods.KEPT_NUMBERS else "direct"
+    return method if methods.scratch_numbers(shape, method) <= GPU_NUMBERS else None
 
 
 def convolution(asked: str, layer: Any, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:

@@ -6,9 +6,10 @@ and then their addresses. It is sent once, and serves for as long as the arrays 
 
 import functools
 import itertools
+import math
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,12 @@ from ..switch import is_off
 from .kernels import elementwise, two_sums
 
 FLAGS = 1 << 15  # one for each thread that looks at values
+
+
+class Table(NamedTuple):
+    rows: Array  # laid end to end
+    width: int
+    total: int  # of elements, counting one array of each row
 
 
 def _on_table(name: str, inputs: str, outputs: str, loop: str, code: str) -> Any:
@@ -67,29 +74,25 @@ copy_if_good = _on_table("copy", "raw int64 good, int64 step", "", _EACH, "if (g
 
 
 def update(formula: str, settings: list[float], table: Any) -> None:
-    _FORMULAS[formula.removesuffix(" with decay")](*table[:2], *settings, size=table[2])
+    _FORMULAS[formula.removesuffix(" with decay")](table.rows, table.width, *settings, size=table.total)
 
 
-def table_of(arrays: Sequence[Array], each: int = 1) -> tuple[Array, int, int] | None:
-    """With ``each`` arrays a row: the table, its width and the count of elements. ``None`` if they do not suit."""
+def table_of(arrays: Sequence[Array], each: int = 1) -> Table | None:
+    """With ``each`` arrays to a row; or ``None`` if they do not suit."""
     if not (arrays and on_gpu(arrays[0])) or is_off() or set(map(type, arrays)) != {type(arrays[0])}:
         return None
     return _table(each, *[(a.data.ptr, a.shape, a.dtype, a.flags.c_contiguous, a.data.device_id) for a in arrays])
 
 
 @functools.lru_cache(64)
-def _table(each: int, *layouts: Any) -> tuple[Array, int, int] | None:
+def _table(each: int, *layouts: Any) -> Table | None:
     addresses, shapes, types, contiguous, devices = zip(*layouts)
-    alike = all(shapes[k::each] == shapes[::each] for k in range(each)) and {*types} == {np.dtype(np.float32)}
-    apart = each == 1 or len({*addresses}) == len(addresses)
-    if not (
-        alike
-        and apart
-        and all(map(all, shapes))
-        and all(contiguous)
-        and {*devices} == {sys.modules["cupy"].cuda.Device().id}
-    ):
+    cupy, sizes = sys.modules["cupy"], list(map(math.prod, shapes))
+    usable = all(contiguous) and all(sizes) and {*types} == {np.dtype("f")} and {*devices} == {cupy.cuda.Device().id}
+    alike = all(shapes[k::each] == shapes[::each] for k in range(each))
+    overlap = any(a + 4 * size > b for (a, size), (b, _) in itertools.pairwise(sorted(zip(addresses, sizes))))
+    if not (usable and alike) or overlap:  # two threads could write to one place
         return None
-    ends = list(itertools.accumulate(int(np.prod(shape)) for shape in shapes[::each]))
-    table = np.column_stack([ends, np.reshape(addresses, (-1, each))])
-    return sys.modules["cupy"].asarray(table.ravel(), np.int64), each + 1, ends[-1]
+    ends = list(itertools.accumulate(sizes[::each]))
+    rows = np.column_stack([ends, np.reshape(addresses, (-1, each))])
+    return Table(cupy.asarray(rows.ravel(), np.int64), each + 1, ends[-1])

@@ -22,11 +22,11 @@ MOST_CHANNELS = 64  # that count towards a box's size: with more, each number is
 
 def prepared_shape(plan: Plan) -> Shape:
     _, groups, channels, filters, grid, _ = plan.shape
-    return (0,) if _has_few_outputs(plan) else (*grid.kernel, channels, spaced(groups * filters))
+    return (0,) if _skips_preparing(plan) else (*grid.kernel, channels, spaced(groups * filters))
 
 
-def _has_few_outputs(plan: Plan) -> bool:
-    """For many weights, which would then take as long to prepare as to use."""
+def _skips_preparing(plan: Plan) -> bool:
+    """Whether there are many weights and few outputs, so that preparing the weights takes as long as using them."""
     samples, _, channels, _, grid, _ = plan.shape
     few = samples * math.prod(grid.outputs) <= FEW_OUTPUTS and channels * grid.taps * WIDE <= 4 * CACHE
     return few and len(_filter_runs(plan)) > 1
@@ -70,7 +70,7 @@ def _by_group(array: Array, groups: int) -> Array:
 
 
 def forward(plan: Plan, output: Output, x: Array, kernels: Array) -> None:
-    if _has_few_outputs(plan):
+    if _skips_preparing(plan):
         return _forward_unprepared(plan, output, x, kernels)
     groups, grid, runs = plan.shape.groups, plan.shape.grid, _filter_runs(plan)
     all_boxes = _boxes(plan, runs[0].stop, _tasks_worth_having(plan) // len(runs))

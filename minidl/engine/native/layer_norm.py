@@ -1,4 +1,4 @@
-"""LayerNorm, on ``(rows, features)`` arrays. It is the one layer whose sums run across the lanes."""
+"""LayerNorm, on ``(rows, features)`` arrays. Its sums run across the lanes. The plain layer explains the maths."""
 
 import functools
 from typing import Any
@@ -72,40 +72,42 @@ def pieces(rows: int, features: int) -> list[slice]:
     return cut(rows, -(-rows * features // PIECE))
 
 
-def _centred(x: Array, eps: float, shares: Array) -> tuple[Array, Array]:
+def _centred(x: Array, eps: float, averager: Array) -> tuple[Array, Array]:
     """Each row less its mean, and a column of the inverses of their deviations."""
     centred, (mean, inverse) = scratch("centred", x.shape), scratch("statistics", (2, len(x), 1))
-    _dots(x, shares, out=mean)
-    _difference(x, mean, out=centred)
+    _difference(x, x[:, :1], out=centred)  # exact for nearly equal values, unlike their mean
+    _dots(centred, averager, out=mean)
+    _difference(centred, mean, out=centred)
     _dots(centred, centred, out=inverse)
     _inverse_deviation(inverse, float(x.shape[1]), eps, out=inverse)
     return centred, inverse
 
 
-def _shares(features: int) -> Array:
+def _averager(features: int) -> Array:
+    """A row's dot product with this is its mean."""
     return constant([1 / features] * features)
 
 
 @program
 def forward(eps: float, y: Array, x: Array, weight: Array, bias: Array) -> None:
-    shares = _shares(len(weight))
+    averager = _averager(len(weight))
     for piece in in_parallel(pieces(*x.shape)):
-        _output(*_centred(x[piece], eps, shares), weight, bias, out=y[piece])
+        _output(*_centred(x[piece], eps, averager), weight, bias, out=y[piece])
 
 
 @program
 def backward(eps: float, dx: Array, sums: Array, dy: Array, x: Array, weight: Array) -> None:
     """``sums`` gets each piece's share of the weight's and the bias's gradients."""
-    shares = _shares(len(weight))
+    averager = _averager(len(weight))
     for i, piece in in_parallel(enumerate(pieces(*x.shape))):
-        normal, inverse = _centred(x[piece], eps, shares)
+        normal, inverse = _centred(x[piece], eps, averager)
         dnormal, (level, tilt) = dx[piece], scratch("drift", (2, *inverse.shape))
         product(normal, inverse, out=normal)
         copy(0.0, out=sums[:, i])
         product(dy[piece], normal, out=sums[0, i], add=True)
         copy(dy[piece], out=sums[1, i], add=True)
         product(dy[piece], weight, out=dnormal)
-        _dots(dnormal, shares, out=level)
-        _dots(dnormal, normal, out=tilt)
+        _dots(dnormal, averager, out=level)  # the part of dnormal that would only move the mean
+        _dots(dnormal, normal, out=tilt)  # and the variance
         product(tilt, 1 / len(weight), out=tilt)
         _input_gradient(dnormal, normal, level, tilt, inverse, out=dnormal)
