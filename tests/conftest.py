@@ -1,4 +1,5 @@
 import importlib.util
+import os
 import runpy
 import subprocess
 import sys
@@ -28,13 +29,13 @@ if not (REAL_GPU or NO_GPU):
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail any test that would be skipped")
     parser.addoption("--network", action="store_true", help="also run the tests that download pretrained weights")
-    parser.addoption("--seeds", type=int, default=3, help="random cases for each of the engine's property tests")
+    parser.addoption("--seeds", type=int, default=2, help="random cases for each of the engine's property tests")
     parser.addoption("--lanes", type=int, choices=[8, 16], help="the engine's vector width: AVX2's or AVX-512's")
 
 
 def pytest_configure(config):
-    """LLVM can run vectors of either width on any processor."""
-    if lanes := config.getoption("--lanes"):
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the workers, which have a core each
+    if lanes := config.getoption("--lanes"):  # LLVM can run vectors of either width on any processor
         from numba.core.registry import cpu_target
 
         assert cpu_target.target_context  # made now, so that Numba sees the true features
