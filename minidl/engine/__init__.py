@@ -8,7 +8,7 @@ from .compiler import Compiled, compile, predictor
 from .cores import core_sharers, on_all_cores, usable_cores
 from .gpu import softmax_with_totals
 from .guarding import Lookout
-from .interrupts import undisturbed
+from .interrupts import before_ctrl_c
 from .matching import match_scores
 from .passes import uncompiled
 from .stepping import cross_entropy, step
@@ -20,6 +20,7 @@ __all__ = [
     "Compiled",
     "Lookout",
     "as_one_job",
+    "before_ctrl_c",
     "compile",
     "core_sharers",
     "cross_entropy",
@@ -31,6 +32,5 @@ __all__ = [
     "step",
     "switched_off",
     "uncompiled",
-    "undisturbed",
     "usable_cores",
 ]

@@ -17,13 +17,18 @@ if hasattr(os, "register_at_fork"):
 def undisturbed(work: Callable[[], Result]) -> Result:
     """Call ``work``. A Ctrl-C or a fork waits until it has returned."""
     with _busy:
-        handler, pressed = signal.getsignal(signal.SIGINT), []
-        if threading.current_thread() is not threading.main_thread() or not callable(handler):
-            return work()
-        signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
-        try:
-            return work()
-        finally:
-            signal.signal(signal.SIGINT, handler)
-            if pressed:
-                signal.raise_signal(signal.SIGINT)
+        return before_ctrl_c(work)
+
+
+def before_ctrl_c(work: Callable[[], Result]) -> Result:
+    """Call ``work``. A Ctrl-C waits until it has returned."""
+    handler, pressed = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        return work()
+    signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
+    try:
+        return work()
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)

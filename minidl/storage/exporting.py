@@ -78,9 +78,8 @@ class _Graph:
     def constant(self, value: Any) -> str:
         name = self.names[value] if isinstance(value, Buffer) else f"constant{len(self.constants)}"
         array = to_numpy(value.value if isinstance(value, Buffer) else value)
-        self.constants[name] = self.onnx.numpy_helper.from_array(
-            array.astype("i8" if array.dtype.kind == "i" else "f4"), name
-        )
+        array = array.astype(np.int64 if array.dtype.kind == "i" else np.float32)
+        self.constants[name] = self.onnx.numpy_helper.from_array(array, name)
         return name
 
     def add(self, layer: Any, x: str, sample: Array) -> str:
@@ -131,28 +130,19 @@ class _Graph:
             case layers.Embedding():
                 return node("Gather", layer.weight, x)
             case layers.BatchNorm():
-                return node(
-                    "BatchNormalization",
-                    x,
-                    layer.weight,
-                    layer.bias,
-                    layer.running_mean,
-                    layer.running_var,
-                    epsilon=layer.eps,
-                )
+                tensors = layer.weight, layer.bias, layer.running_mean, layer.running_var
+                return node("BatchNormalization", x, *tensors, epsilon=layer.eps)
             case layers.LayerNorm():
                 order = list(range(ndim))
                 order[layer.axis], order[-1] = order[-1], order[layer.axis]
-                y = node(
-                    "LayerNormalization", node("Transpose", x, perm=order), layer.weight, layer.bias, epsilon=layer.eps
-                )
+                x = node("Transpose", x, perm=order)
+                y = node("LayerNormalization", x, layer.weight, layer.bias, epsilon=layer.eps)
                 return node("Transpose", y, perm=order)
             case layers.Scale():
                 return node("Mul", x, layer.weight.value.reshape(by_channel))
             case layers.Normalize():
-                return node(
-                    "Div", node("Sub", x, np.reshape(layer.mean, by_channel)), np.reshape(layer.std, by_channel)
-                )
+                mean, std = np.reshape(layer.mean, by_channel), np.reshape(layer.std, by_channel)
+                return node("Div", node("Sub", x, mean), std)
             case layers.Reshape():
                 return node("Reshape", x, [0, *layer(sample).shape[1:]])  # 0 keeps the batch's size
             case layers.LeakyReLU():
@@ -168,19 +158,13 @@ class _Graph:
             case layers.ToSpectrum():
                 spectra = layer(sample).shape
                 down, across = _fourier_matrices(sample.shape[2:], spectra[2:])
-                y = node(
-                    "Einsum", node("Einsum", x, across, equation="nchw,qwv->nqchv"), down, equation="nqchv,pquh->npcuv"
-                )
-                return node("Reshape", y, [0, *spectra[1:]])
+                x = node("Einsum", x, across, equation="nchw,qwv->nqchv")
+                return node("Reshape", node("Einsum", x, down, equation="nqchv,pquh->npcuv"), [0, *spectra[1:]])
             case layers.FromSpectrum():
                 size = layer(sample).shape[2:]
                 down, across = _fourier_matrices(size, sample.shape[2:])
-                y = node(
-                    "Einsum",
-                    node("Reshape", x, [0, 2, sample.shape[1] // 2, *sample.shape[2:]]),
-                    down,
-                    equation="npcuv,pquh->nqchv",
-                )
+                x = node("Reshape", x, [0, 2, sample.shape[1] // 2, *sample.shape[2:]])
+                y = node("Einsum", x, down, equation="npcuv,pquh->nqchv")
                 return node("Einsum", y, across * _with_mirror(sample, size[1]), equation="nqchv,qwv->nchw")
         return node(SIMPLE[type(layer).__name__], x)
 

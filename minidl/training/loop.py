@@ -56,9 +56,8 @@ def fit(
         _check(net, optimizer, train, validation, epochs, batch_size, patience, functions)
         best = None if patience is None else Best(net, patience, watch)
         if ranks.size > 1 or checkpoint is not None:
-            run = describe_run(
-                net, train, validation, int(batch_size), patience, **functions | ({} if best else {"watch": None})
-            )
+            in_use = functions | {"watch": watch if best else None}
+            run = describe_run(net, train, validation, int(batch_size), patience, **in_use)
         if ranks.size > 1:
             ranks.begin(net, optimizer, describe_rank(net, optimizer, run | {"epochs": epochs}))
         with using(placement(net, train.x)[0]):
@@ -80,9 +79,9 @@ def fit(
     ) -> list[Record]:
         (records, stopped), shown = ranks.gather((records, stopped))[0], progress and not ranks.rank
         trainer = Trainer(net, optimizer, train, validation, int(batch_size), loss, metric, augment, compile, ranks)
-        while (
-            len(records) < epochs and not stopped and not any(ranks.gather(best and best.is_out_of_patience(records)))
-        ):
+        while len(records) < epochs and not stopped:
+            if any(ranks.gather(best and best.is_out_of_patience(records))):
+                break
             records.append(trainer.epoch(len(records) + 1, epochs, shown))
             if best:
                 best.note(records)
