@@ -1,13 +1,16 @@
+import importlib.util
 import sys
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import minidl as dl
 
 ROOT = Path(__file__).parents[1]
 CONVS = [dl.Conv, dl.FFTConv, dl.AutoConv]
+needs_numba = pytest.mark.skipif(not importlib.util.find_spec("numba"), reason="the engine needs Numba")
 
 
 def normal(*shape, seed=0, dtype=np.float32):

@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 import pytest
-from helpers import CONVS, both_passes, calls, close, normal, peak_bytes, same_state, small_data, small_net
+from helpers import CONVS, both_passes, calls, close, needs_numba, normal, peak_bytes, same_state, small_data, small_net
 
 import minidl as dl
 from minidl.engine import choice, switch
@@ -85,6 +85,7 @@ def test_a_replaced_method_is_never_skipped(where, method, position, monkeypatch
 
 
 @pytest.mark.parametrize("kind, method", [(dl.Conv, "direct"), (dl.FFTConv, "fft")])
+@needs_numba
 def test_each_convolution_keeps_its_method(kind, method, monkeypatch):
     chosen, choose = [], choice.choose
     monkeypatch.setattr(choice, "choose", lambda *given: chosen.append(choose(*given)))  # and then it runs plain
@@ -93,6 +94,7 @@ def test_each_convolution_keeps_its_method(kind, method, monkeypatch):
     assert [plan.method for plan in chosen] == [method] * 2
 
 
+@needs_numba
 def test_predict_prepares_the_weights_once_a_call(monkeypatch):
     net, x, given = dl.models.mnist_cnn(), normal(640, 1, 28, 28), []
     kernels = switch.native().convolution
@@ -104,6 +106,7 @@ def test_predict_prepares_the_weights_once_a_call(monkeypatch):
     assert given == 2 * ([True] * 2 + [False] * 18)
 
 
+@needs_numba
 def test_a_small_run_moves_to_the_engine_at_the_same_epoch_when_resumed(monkeypatch, tmp_path):
     def train(*lengths):
         for epochs in lengths:
@@ -120,6 +123,7 @@ def test_a_small_run_moves_to_the_engine_at_the_same_epoch_when_resumed(monkeypa
 
 
 @pytest.mark.parametrize("compile", [True, False])
+@needs_numba
 def test_fit_evaluate_and_predict(compile, monkeypatch):
     monkeypatch.setattr(switch, "JOB", 0)
     net, data = small_net(), small_data()
@@ -133,6 +137,7 @@ def test_fit_evaluate_and_predict(compile, monkeypatch):
         assert (("layers/pooling.py", "MaxPool.forward") in entered) != compile
 
 
+@needs_numba
 def test_the_summary_says_what_runs_where(device):
     net = dl.compile(dl.Sequential(dl.models.mnist_cnn(), dl.Tanh())).to(device)
     places = [line.split("  ")[-1] for line in net.summary((1, 28, 28)).splitlines()[1:-1]]

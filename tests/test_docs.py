@@ -19,6 +19,8 @@ def test_samples_run(page, mnist, tmp_path, monkeypatch, capsys, request):
     for code, printed in re.findall(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", text, re.S):
         for optional in {"torch", "onnxruntime", "mpi4py"} & set(re.findall(r"^(?:from|import) (\w+)", code, re.M)):
             pytest.importorskip(optional)
+        if "engine" in printed:
+            pytest.importorskip("numba")
         if "hf_hub_download" in code:
             request.getfixturevalue("network")
         exec(compile(code, page.name, "exec"), variables)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import normal
+from helpers import needs_numba, normal
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
@@ -179,6 +179,7 @@ def test_a_wild_pixel_changes_only_its_own_windows(at, masked, device):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+@needs_numba
 def test_the_engine_settles_a_screenshot_by_itself(dtype, monkeypatch):
     monkeypatch.setattr(matching, "LEAST_PIXELS", 0)
     image = np.full((3, 150, 90), 250, dtype)
