@@ -4,7 +4,8 @@ from .engine import AutoConv
 from .layers.activations import ReLU
 from .layers.affine import Affine
 from .layers.base import Layer
-from .layers.containers import ResNetBlock, Sequential
+from .layers.branches import ResNetBlock
+from .layers.containers import Sequential
 from .layers.convolution import Conv
 from .layers.normalisation import BatchNorm
 from .layers.pooling import GlobalAvgPool, MaxPool

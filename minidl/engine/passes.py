@@ -10,7 +10,8 @@ import numpy as np
 from ..backend import Array, on_its_device
 from ..layers import activations, affine, convolution, fourier, normalisation, pooling, scaling, shapes, transposed
 from ..layers.base import Layer, checked_forward
-from ..layers.containers import Concat, Frozen, Residual, ResNetBlock, Sequential, blame, summed_gradients
+from ..layers.branches import Concat, Residual, ResNetBlock, summed_gradients
+from ..layers.containers import Frozen, Sequential, blame
 from ..layers.mode import eval_mode
 from ..layers.tensors import Shape, checked_dy
 from ..validation import as_floats

@@ -3,7 +3,8 @@
 from .activations import GELU, Dropout, LeakyReLU, ReLU, Sigmoid, Tanh
 from .affine import Affine
 from .base import Layer
-from .containers import Concat, Frozen, Residual, ResNetBlock, Sequential
+from .branches import Concat, Residual, ResNetBlock
+from .containers import Frozen, Sequential
 from .convolution import Conv
 from .embedding import Embedding
 from .fourier import FFTConv

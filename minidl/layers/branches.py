@@ -1,0 +1,110 @@
+"""Layers that send their input along several branches, and join what comes out."""
+
+import itertools
+from typing import Any
+
+from ..backend import Array, array_module
+from ..validation import as_floats
+from .base import Layer, checked_forward
+from .containers import blame, require_layer
+from .tensors import checked_dy
+
+
+class Concat(Layer):
+    """Give ``x`` to each branch, and join their outputs along the channels."""
+
+    _unnamed = "branches"
+
+    def __init__(self, *branches: Layer):
+        if not branches:
+            raise ValueError("Concat needs at least one branch")
+        self.branches = [require_layer(f"branch {i}", branch) for i, branch in enumerate(branches)]
+
+    def forward(self, x: Array) -> tuple[Array, tuple[Array, list[int], list[Any]]]:
+        outputs, caches = [], []
+        for position, branch in enumerate(self.branches):
+            with blame(position, branch):
+                y, cache = checked_forward(branch, x)
+            outputs.append(y)
+            caches.append(cache)
+        y, edges = self.join(outputs)
+        return y, (y, edges, caches)
+
+    def backward(self, dy: Array, cache: tuple[Array, list[int], list[Any]]) -> Array:
+        y, edges, caches = cache
+        gradients = []
+        for position, part in enumerate(self.split(checked_dy(dy, y.shape, y), edges)):
+            with blame(position, self.branches[position]):
+                gradients.append(self.branches[position].backward(part, caches[position]))
+        return summed_gradients(gradients)
+
+    def join(self, outputs: list[Array]) -> tuple[Array, list[int]]:
+        """Also gives the channels at which each branch's output starts and ends."""
+        outputs = [as_floats(y) for y in outputs]
+        if outputs[0].ndim < 2 or len({(y.ndim, len(y), *y.shape[2:]) for y in outputs}) > 1:
+            shapes = ", ".join(str(y.shape) for y in outputs)
+            raise ValueError(f"the branches' outputs may differ only in their channels, but have shapes {shapes}")
+        edges = list(itertools.accumulate((y.shape[1] for y in outputs), initial=0))
+        return array_module(outputs[0]).concatenate(outputs, axis=1), edges
+
+    def split(self, dy: Array, edges: list[int]) -> list[Array]:
+        return [dy[:, start:end] for start, end in itertools.pairwise(edges)]
+
+
+class Residual(Layer):
+    """``y = body(x) + shortcut(x)``. Without a shortcut, ``body(x) + x``."""
+
+    def __init__(self, body: Layer, shortcut: Layer | None = None):
+        self.body = require_layer("body", body)
+        self.shortcut = None if shortcut is None else require_layer("shortcut", shortcut)
+
+    def forward(self, x: Array) -> tuple[Array, tuple[Any, Any]]:
+        with blame("body", self.body):
+            y, body_cache = checked_forward(self.body, x)
+        shortcut_cache = None
+        if self.shortcut is not None:
+            with blame("shortcut", self.shortcut):
+                x, shortcut_cache = checked_forward(self.shortcut, x)
+        y, x = self.terms(y, x)
+        return y + x, (body_cache, shortcut_cache)
+
+    def backward(self, dy: Array, cache: tuple[Any, Any]) -> Array:
+        with blame("body", self.body):
+            dx = self.body.backward(dy, cache[0])
+        if self.shortcut is None:
+            return None if dx is None else dx + as_floats(dy).astype(dx.dtype, copy=False)
+        with blame("shortcut", self.shortcut):
+            return summed_gradients([dx, self.shortcut.backward(dy, cache[1])])
+
+    def terms(self, body: Array, shortcut: Array) -> tuple[Array, Array]:
+        """The two outputs, checked so that their sum cannot broadcast."""
+        body, shortcut = as_floats(body), as_floats(shortcut)
+        if body.shape != shortcut.shape:
+            raise ValueError(f"the body gives shape {body.shape} but the shortcut gives {shortcut.shape}")
+        return body, shortcut
+
+
+class ResNetBlock(Residual):
+    """A ``Residual`` and a ReLU, with torchvision's state names: the body's own, and ``downsample``."""
+
+    def __init__(self, body: Layer, shortcut: Layer | None = None):
+        super().__init__(body, shortcut)
+        if any(name.split(".")[0] == "downsample" for name in body.tensors()):
+            raise ValueError("the body cannot hold a layer called downsample, which is the shortcut's name")
+
+    def forward(self, x: Array) -> tuple[Array, tuple[Any, Any]]:
+        summed, cache = super().forward(x)
+        y = array_module(summed).maximum(summed, 0)
+        return y, (y, cache)
+
+    def backward(self, dy: Array, cache: tuple[Any, Any]) -> Array:
+        y, inner = cache
+        return super().backward(checked_dy(dy, y.shape, y) * (y > 0), inner)
+
+    def _members(self) -> dict[str, Any]:
+        return {{"body": "", "shortcut": "downsample"}.get(name, name): item for name, item in vars(self).items()}
+
+
+def summed_gradients(gradients: list[Array]) -> Array:
+    """Of an input that went several ways. It has none if any of them looked it up."""
+    return None if any(dx is None for dx in gradients) else sum(gradients[1:], gradients[0])
