@@ -62,7 +62,7 @@ def convolution(asked: str, layer: Any, x: Array, following: Sequence[Any], purp
 
 
 def max_pool(layer: MaxPool, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:
-    if not (grid := grid_of(layer, x.shape)):
+    if not (grid := grid_of(layer, x.shape)) or max(grid.size) > 1 << 30:  # a place along one axis is a 32-bit number
         return None
     y, back = finish(x, None, grid, relu := is_next(following, ReLU))
     return Done(y, lambda dy, need_dx: back(checked_dy(dy, y.shape, y)), 1 + relu)
