@@ -83,3 +83,16 @@ def test_clean_data_trains_after_a_huge_value(value):
     for dataset, count in (spoilt, 1), (data, 5):
         dl.fit(net, dl.Adam(net.parameters(), 0.01), dataset, epochs=count, batch_size=16, progress=False)
     assert dl.evaluate(net, data).accuracy > 0.9
+
+
+def test_what_a_users_optimizer_keeps_for_itself_is_not_spoilt(device):
+    class Summing(dl.SGD):
+        def update(self, lr, decay, value, grad, *state):
+            self.seen = getattr(self, "seen", 0) + grad.sum()
+            super().update(lr, decay, value, grad, *state)
+
+    net, data = small_net().to(device), small_data(96)
+    optimizer, data.x[50, 0, 2, 2] = Summing(net.parameters(), 0.01), np.nan
+    with pytest.raises(FloatingPointError):
+        dl.fit(net, optimizer, data, epochs=1, batch_size=2, progress=False)
+    assert optimizer.steps > 0 and np.isfinite(float(optimizer.seen))

@@ -10,7 +10,7 @@ from .. import engine
 from ..backend import Array, device_of, on_gpu, on_its_device, using
 from ..layers.base import Layer
 from ..layers.tensors import Parameter
-from ..optim import Optimizer
+from ..optim import SGD, Adam, AdamW, Optimizer
 
 ADVICE = "lower the learning rate, or look for NaN or huge values in the data"
 
@@ -104,7 +104,7 @@ class GpuGuard(Guard):
 def guard_for(net: Layer, optimizer: Optimizer, epoch: int) -> Guard:
     """A step can be taken back only if all that it changes is known, and on one GPU."""
     devices = {device_of(tensor.value) for tensor in (*net.parameters(), *optimizer.params)}
-    known = type(optimizer).step is Optimizer.step
+    known = type(optimizer).step is Optimizer.step and type(optimizer).update in (SGD.update, Adam.update, AdamW.update)
     return (GpuGuard if known and len(devices) == 1 and devices != {"cpu"} else Guard)(net, optimizer, epoch)
 
 
