@@ -29,7 +29,8 @@ def run(main):
     except (ValueError, OSError, RuntimeError, ImportError, FloatingPointError, MemoryError) as error:
         sys.exit(f"error: {error}")
     finally:
-        if sys.exception() and "mpi4py.MPI" in sys.modules:  # so that the other ranks end too, and do not wait
+        mpi = sys.modules.get("mpi4py.MPI")
+        if sys.exception() and mpi and mpi.COMM_WORLD.size > 1:  # so that the other ranks end too, and do not wait
             importlib.import_module("mpi4py.run").set_abort_status(1)
 
 
