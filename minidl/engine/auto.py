@@ -1,6 +1,5 @@
 """``AutoConv``, and what ``conv2d`` does by default: the quickest way that is right."""
 
-import math
 from typing import Any
 
 from ..backend import Array
@@ -9,12 +8,13 @@ from ..layers.fourier import FFTConv
 from ..layers.mode import is_training
 from ..layers.tensors import Shape, checked_dy, checked_inputs
 from . import convolving, gpu, wild
+from .choice import MANY_WINDOWS, windows_per_pixel
 from .stand_ins import Done, Purpose, as_cache, checked_cache
 from .switch import CALL, is_worth_it, native, suits
 
-# Among the plain methods, FFTs win once a pixel lies in this many windows; or in fewer, if each transform is shared by
+# Among the plain methods, FFTs win from fewer than MANY_WINDOWS if each transform is shared by
 # many samples, channels and filters.
-MANY_WINDOWS, SOME_WINDOWS, WELL_SHARED = 49, 25, 16
+SOME_WINDOWS, WELL_SHARED = 25, 16
 
 
 class AutoConv(Conv):
@@ -50,7 +50,7 @@ class AutoConv(Conv):
 
     def _plain_method(self, x_shape: Shape) -> str:
         self.output_shape(x_shape)  # which checks it
-        windows = math.prod(axis.kernel / axis.stride for axis in self.window.axes)
+        windows = windows_per_pixel(self.window.axes)
         sharers = min(x_shape[0], self.in_channels // self.groups, self.out_channels // self.groups)
         enough = SOME_WINDOWS if sharers >= WELL_SHARED else MANY_WINDOWS
         return "fft" if windows >= enough else "im2col"

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ..layers.windows import Axis
 from .geometry import ConvShape, Plan, tile_counts, tiles_in_lanes
@@ -21,6 +21,7 @@ RADIX = 12.5  # a pass of up to 12 costs the same, and one of 16 as much as two
 CACHED_PIXELS = 10_000  # in a tile that stays in the cache
 
 PLAIN_FFT = 6  # the plain FFTConv takes about so many times as long as the best plan, whether or not that fits
+MANY_WINDOWS = 49  # that a pixel lies in, from which FFTs win where nothing is counted: plain, or on a GPU
 LEAST_PLANE_TILE = 32
 MOST_PLANE_PAIRS = 16  # of a channel and a filter
 MOST_SPECTRA = 24 << 20  # numbers
@@ -34,6 +35,10 @@ def choose(shape: ConvShape, method: str, lanes: str = "") -> Plan | None:
     best = min(allowed, key=cost)
     fitting = min(filter(_fits, allowed), key=cost, default=None)
     return fitting if fitting and cost(fitting) < PLAIN_FFT * cost(best) else None
+
+
+def windows_per_pixel(axes: Iterable[Axis]) -> float:
+    return math.prod(axis.kernel / axis.stride for axis in axes)
 
 
 def plans(shape: ConvShape) -> list[Plan]:

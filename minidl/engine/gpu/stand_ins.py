@@ -1,6 +1,5 @@
 """The GPU's stand-ins for layers. Like the CPU's, each returns ``None`` for whatever it does not take."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,13 +12,12 @@ from ...layers.mode import is_training
 from ...layers.pooling import MaxPool
 from ...layers.tensors import Shape, checked_dy
 from .. import wild
+from ..choice import MANY_WINDOWS, windows_per_pixel
 from ..geometry import ConvShape, conv_shape, grid_of
 from ..stand_ins import Done, Purpose, is_next
 from . import methods
 from .endings import add_bias_gradient, finish
 from .kernels import as_images, values
-
-MANY_WINDOWS = 49  # that a pixel lies in, from which *auto* takes FFTs unless the matrix of windows is small
 
 
 def method_for(layer: Any, x_shape: Shape, method: str) -> str | None:
@@ -29,7 +27,7 @@ def method_for(layer: Any, x_shape: Shape, method: str) -> str | None:
 
 def _choose(shape: ConvShape, method: str) -> str | None:
     if method == "auto":
-        many = math.prod(axis.kernel / axis.stride for axis in shape.grid.axes) >= MANY_WINDOWS
+        many = windows_per_pixel(shape.grid.axes) >= MANY_WINDOWS
         method = "fft" if many and methods.scratch_numbers(shape, "direct") > methods.KEPT_NUMBERS else "direct"
     return method if methods.scratch_numbers(shape, method) <= GPU_NUMBERS else None
 
