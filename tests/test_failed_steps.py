@@ -75,16 +75,6 @@ def test_clean_data_trains_after_a_nan(device):
     assert dl.evaluate(net, data).accuracy > 0.9
 
 
-@pytest.mark.parametrize("value", [65535, 1e9, 1e15])
-def test_clean_data_trains_after_a_huge_value(value):
-    net, data = small_net(), small_data(96)
-    spoilt = copy.deepcopy(data)
-    spoilt.x[50, 0, 2, 2] = value
-    for dataset, count in (spoilt, 1), (data, 5):
-        dl.fit(net, dl.Adam(net.parameters(), 0.01), dataset, epochs=count, batch_size=16, progress=False)
-    assert dl.evaluate(net, data).accuracy > 0.9
-
-
 def test_what_a_users_optimizer_keeps_for_itself_is_not_spoilt(device):
     class Summing(dl.SGD):
         def update(self, lr, decay, value, grad, *state):

@@ -6,8 +6,6 @@ from .base import Layer
 from .mode import is_training
 from .tensors import Buffer, Parameter, checked_dy, checked_inputs, initial
 
-SPOILT = 1e4  # a running variance so many times the batch's has met a huge value, which would take ages to fade
-
 
 class BatchNorm(Layer):
     """``y = weight * (x - mean) / sqrt(variance + eps) + bias`` for each channel of ``(N, C, ...)``.
@@ -51,13 +49,11 @@ class BatchNorm(Layer):
             raise ValueError(f"training needs more than one value a channel, got shape {x.shape}")
 
     def track(self, mean: Array, variance: Array, count: int) -> None:
-        """Move the running values towards a batch's. One bad batch must not spoil them for long."""
+        """Move the running values towards a batch's, unless those are NaN or infinite, which would never fade."""
         xp = array_module(mean)
-        usable = xp.isfinite(variance).all() & (self.momentum > 0)
-        spoilt = self.running_var.value > SPOILT * (variance + 1)
+        finite = xp.isfinite(variance).all()
         for running, value in (self.running_mean, mean), (self.running_var, variance * (count / (count - 1))):
-            moved = xp.where(spoilt, value, running.value + self.momentum * (value - running.value))
-            running.value[...] = xp.where(usable, moved, running.value)
+            running.value[...] = xp.where(finite, running.value + self.momentum * (value - running.value), running.value)
 
 
 class LayerNorm(Layer):

@@ -9,7 +9,7 @@ from typing import Any
 from ...backend import Array
 from ...layers.activations import ReLU
 from ...layers.mode import is_training
-from ...layers.normalisation import SPOILT, BatchNorm
+from ...layers.normalisation import BatchNorm
 from ...layers.tensors import checked_dy
 from ..stand_ins import Done, Purpose, is_next
 from .kernels import elementwise, empty, floor_for, two_sums, values
@@ -23,14 +23,14 @@ _statistics = two_sums(
 
 # As BatchNorm.track does it.
 _track = elementwise(
-    "track", "raw float32 mean, raw float32 variance, float32 unbias, float32 momentum, float32 spoilt_ratio",
+    "track", "raw float32 mean, raw float32 variance, float32 unbias, float32 momentum",
     "float32 running_mean, float32 running_var",
     """
-    bool usable = momentum > 0, spoilt = running_var > spoilt_ratio * (variance[i] + 1);
-    for (int c = 0; c < variance.size(); c++) usable = usable && isfinite(variance[c]);
-    if (usable) {
-        running_mean = spoilt ? mean[i] : running_mean + momentum * (mean[i] - running_mean);
-        running_var = spoilt ? variance[i] * unbias : running_var + momentum * (variance[i] * unbias - running_var);
+    bool finite = true;
+    for (int c = 0; c < variance.size(); c++) finite = finite && isfinite(variance[c]);
+    if (finite) {
+        running_mean += momentum * (mean[i] - running_mean);
+        running_var += momentum * (variance[i] * unbias - running_var);
     }
     """,
 )  # fmt: skip
@@ -69,7 +69,7 @@ def batch_norm(layer: BatchNorm, x: Array, following: Sequence[Any], purpose: Pu
     if is_training():
         batch = [empty(bias.shape), empty(bias.shape)]
         _statistics(x, fraction, *batch, axis=others)
-        _track(*batch, count / (count - 1), layer.momentum, SPOILT, *statistics)
+        _track(*batch, count / (count - 1), layer.momentum, *statistics)
         statistics = batch
     elif purpose.training:
         statistics = [array.copy() for array in statistics]
