@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import minidl as dl
+from minidl.data.sources import read_with_white
 
 CONVS = {"auto": dl.AutoConv, "im2col": dl.Conv, "fft": dl.FFTConv}
 
@@ -123,8 +124,8 @@ def mnist_options(description):
 
 
 def read_data(args):
-    options = {"size": args.size, "label": args.label, "white": args.white}
-    train, test = dl.data.read_dataset(args.data, **options) if args.data else dl.data.mnist()
+    read = read_with_white(args.data, args.size, args.label, args.white) if args.data else (dl.data.mnist(), None)
+    (train, test), args.table_white = read
     if train is None or train.y is None or len(train.classes) < 2:
         raise ValueError(f"{args.data} has no training images with labels of two classes or more")
     if test is None or test.y is None:
@@ -142,7 +143,8 @@ def notes(args, train):
     notes = {name: getattr(args, name) for name in ("batch_size", "seed", "limit")}
     notes["digits"] = dl.data.looks_like_mnist(train.x)
     notes["data checksum"] = zlib.crc32(train.y, zlib.crc32(train.x))
-    return notes | ({"white": args.white} if args.white else {})
+    scales = {"white": args.white, "table white": args.table_white}
+    return notes | {name: value for name, value in scales.items() if value}
 
 
 def write_results(args, net, train, records):
@@ -152,11 +154,16 @@ def write_results(args, net, train, records):
     if args.onnx:
         dl.export_onnx(net, folder / "model.onnx", input_shape=train.x.shape[1:])
         print(f"wrote {folder / 'model.onnx'}")
-    elif (old := folder / "model.onnx").is_file() and b"minidl" in old.read_bytes()[:16]:  # an earlier run's
-        old.unlink()
-    (folder / "curves.png").unlink(missing_ok=True)  # an earlier run's must not pass for this one's
+    else:
+        _mention_older(folder / "model.onnx")
     try:
         dl.plots.curves(records, folder / "curves.png")
         print(f"wrote {folder / 'curves.png'}")
     except ImportError as error:
         print(f"no curves: {error}")
+        _mention_older(folder / "curves.png")
+
+
+def _mention_older(path):
+    if path.exists():
+        print(f"kept {path}, which is older and not from this run")

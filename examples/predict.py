@@ -3,6 +3,7 @@
 import argparse
 import csv
 import functools
+import re
 from pathlib import Path
 
 import command_line
@@ -77,11 +78,26 @@ def label_table(net, path, out, label, white):
     """Write Kaggle's submission format: ImageId counts the rows from 1."""
     if out.exists() and not out.read_bytes().startswith(b"ImageId,Label"):
         raise ValueError(f"{out} exists and is not a file of predictions: choose another with --out")
-    rows, _ = dl.data.read_dataset(path, label=label, white=white)
+    trained_white = (net.notes or {}).get("table white")
+    rows, _ = dl.data.read_dataset(path, label=label, white=white or trained_white)
+    if not white and trained_white and trained_white > 1 and _are_fractions(rows.x * trained_white):
+        raise ValueError(
+            f"{path} holds fractions up to 1, but white was {trained_white:g} in training: say which with --white"
+        )
     names, _ = classify(net, np.stack([prepared(net, image) for image in rows.x]))
     with out.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerows([("ImageId", "Label"), *enumerate(names, 1)])
+        csv.writer(file, lineterminator="\n").writerows([("ImageId", "Label"), *enumerate(map(as_text, names), 1)])
     print(f"wrote {len(names):,} predictions to {out}")
+
+
+def _are_fractions(pixels):
+    return pixels.max() <= 1.001 and not np.allclose(pixels, pixels.round(), atol=1e-5)
+
+
+def as_text(name):
+    """A spreadsheet would run a name such as =1+1, unless an apostrophe comes first. A plain number stays bare."""
+    is_formula = name.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-\d+(\.\d+)?", name)
+    return f"'{name}" if is_formula else name
 
 
 if __name__ == "__main__":

@@ -35,12 +35,20 @@ def output_names(net: Layer) -> list[str]:
 
 
 def matched(dataset: Dataset, classes: Sequence[str] | None) -> Dataset:
-    """``dataset.numbered_as(classes)``, for scoring. Wholly other names must at least pair off with ``classes``."""
+    """``dataset.numbered_as(classes)``, for scoring. With no name in common, one side must have numbers for names."""
     names = dataset.classes or []
-    named = names != [str(number) for number in range(len(names))]
-    if named and classes and len(names) != len(classes) and max(class_numbers(names, classes)) < 0:
-        raise ValueError(f"the data has none of the net's classes, {classes}, but {names}")
-    return dataset.numbered_as(classes)
+    if not classes or _are_numbers(names) or max(class_numbers(names, classes)) >= 0:
+        return dataset.numbered_as(classes)
+    if _are_numbers(classes) and len(names) == len(classes):
+        return dataset
+    raise ValueError(
+        f"the data has none of the net's classes, {classes}, but {names}. If they are the same things in the "
+        "same order, say so with Dataset(data.x, data.y, net.classes)"
+    )
+
+
+def _are_numbers(names: Sequence[str]) -> bool:
+    return list(names) == [str(number) for number in range(len(names))]
 
 
 def names_to_train(net: Layer, train: Dataset) -> list[str] | None:

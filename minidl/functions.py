@@ -38,7 +38,7 @@ def conv2d(
         raise ValueError(f'method must be "auto", "loops", "im2col" or "fft", got {method!r}')
     if layout not in ("NCHW", "NHWC"):
         raise ValueError(f'layout must be "NCHW" or "NHWC", got {layout!r}')
-    x, weight, bias = _common_type(x=x, weight=weight, bias=bias)
+    (x, weight, bias), whole = _common_type(x=x, weight=weight, bias=bias)
     if x.ndim != 4 or weight.ndim != 4 or weight.size == 0:
         raise ValueError(f"expected 4-D x and weight in {layout} layout, got shapes {x.shape} and {weight.shape}")
     if layout == "NHWC":
@@ -48,11 +48,19 @@ def conv2d(
     if bias is not None and bias.shape != (len(weight),):
         raise ValueError(f"expected a bias of shape ({len(weight)},), got {bias.shape}")
     options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    if whole and method == "auto" and not _rounds_right(x, weight):
+        method = "im2col"
     layer = _layer(METHODS[method], weight, bias, options)
     if exact:
         _require_exact(layer, x.shape)
     y = _by_loops(layer, x) if method == "loops" else layer(x)
+    y = array_module(y).rint(y) + 0 if whole else y  # a transform leaves rounding errors, and zeros with a minus sign
     return y.transpose(0, 2, 3, 1) if layout == "NHWC" else y
+
+
+def _rounds_right(x: Array, weight: Array) -> bool:
+    """Whether an FFT's error is far below a half. It is a few roundings of the product of the two norms."""
+    return float((x * x).sum() * (weight * weight).sum()) ** 0.5 * np.finfo(np.float64).eps < 1e-2
 
 
 def _require_exact(layer: Conv, x_shape: tuple[int, ...]) -> None:
@@ -88,11 +96,12 @@ def _layer(kind: type[Conv], weight: Array, bias: Array | None, options: dict[st
     return layer
 
 
-def _common_type(**named: Any) -> list[Array]:
-    """The arrays in one float type that holds them all, so that integers never wrap. ``None`` passes through."""
+def _common_type(**named: Any) -> tuple[list[Array], bool]:
+    """The arrays in the widest of their float types, and whether all are whole numbers: those become float64."""
     arrays = {name: as_numbers(array, name) for name, array in named.items() if array is not None or name != "bias"}
     if len({device_of(array) for array in arrays.values()}) > 1:
         where = ", ".join(f'{name} is on "{device_of(array)}"' for name, array in arrays.items())
         raise ValueError(f"{where}: move them to one device with to_device")
-    dtype = np.result_type(np.float32, *(array.dtype for array in arrays.values()))
-    return [arrays[name].astype(dtype, copy=False) if name in arrays else None for name in named]
+    floats = [array.dtype for array in arrays.values() if array.dtype.kind == "f"]
+    dtype = np.result_type(np.float32, *floats) if floats else np.float64
+    return [arrays[name].astype(dtype, copy=False) if name in arrays else None for name in named], not floats

@@ -173,6 +173,11 @@ class Adam(Optimizer):
             raise ValueError(f"betas must be two numbers below 1, got {betas}")
         super().__init__(params, lr, ("total", "squares"), clip)
 
+    def begin_step(self) -> list[tuple[float, float]]:
+        if type(self).update is Adam.update and any(g.get("weight_decay", self.weight_decay) for g in self.groups):
+            raise ValueError("Adam has no weight_decay: use AdamW, which shrinks the weights apart from the gradient")
+        return super().begin_step()
+
     def update(self, lr: float, decay: float, value: Array, grad: Array, *state: Array) -> None:
         (total, squares), (beta1, beta2) = state, self.betas
         total *= beta1

@@ -15,8 +15,9 @@ from .data.dataset import Dataset
 from .layers.base import Layer
 from .layers.convolution import Conv
 from .layers.transposed import ConvTranspose
-from .losses import check_labels, softmax
+from .losses import softmax
 from .storage.files import PathLike
+from .targets import check_labels
 from .training.inference import predict
 from .training.metrics import Record, labelled
 

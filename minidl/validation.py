@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .backend import Array, array_module
+from .backend import Array, on_gpu, to_numpy
 
 Size: TypeAlias = int | tuple[int, ...]  # one number for all axes, or one for each
 
@@ -38,7 +38,7 @@ def require_float(name: str, value: Any, low: float = 0, high: float = math.inf)
 
 def as_numbers(x: Any, name: str = "x") -> Array:
     """``x`` as an array of real numbers, on the device where it is."""
-    x = array_module(x).asarray(x)
+    x = x if on_gpu(x) else np.asarray(x)
     if x.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, got {x.dtype}")
     return x
@@ -55,12 +55,19 @@ def in_type(x: Array, dtype: Any) -> Array:
     return x if x.dtype.kind in "iu" else x.astype(dtype, copy=False)
 
 
-def refuse_raw_pixels(x: Array) -> None:
-    if x.dtype == np.uint8:
-        raise TypeError(
-            "expected floats, got uint8 pixels: divide by 255 first, as in x.astype('float32') / 255. "
-            "Bytes to look up need x.astype(int)"
-        )
+def refuse_raw_pixels(x: Array, name: str = "x") -> None:
+    if x.dtype != np.uint8:
+        return
+    values = set(np.unique(to_numpy(x)).tolist())
+    if values == {0, 1}:
+        advice = f"it holds only 0 and 1, so use {name}.astype(int)"
+    elif values == {0, 255} and name == "y":
+        advice = "it holds only 0 and 255, so for a mask use (y > 0).astype(int)"
+    elif name == "y":
+        advice = f"it runs to {max(values, default=0)}. Class numbers need y.astype(int), and a picture y / 255"
+    else:
+        advice = "divide by 255 first, as in x.astype('float32') / 255. Bytes to look up need x.astype(int)"
+    raise TypeError(f"{name} is uint8, which could be raw pixels: {advice}")
 
 
 def require_images(x: Array) -> None:

@@ -120,7 +120,7 @@ def unpooled(monkeypatch):
             team = sys.modules["minidl.engine.native.team"]
             monkeypatch.setattr(team, "current", team.Team(2))
         work()
-        memory._blocks.clear()
+        memory._pools.clear()
         memory._spare.clear()
 
     return warm_up

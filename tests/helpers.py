@@ -67,6 +67,17 @@ def calls(function):
     return seen
 
 
+def calls_made(function, kind="call"):
+    """How many Python functions it calls; or built-in ones, for ``"c_call"``."""
+    events = []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    try:
+        function()
+    finally:
+        sys.setprofile(None)
+    return events.count(kind)
+
+
 def small_net():
     """Has buffers and draws random numbers, so a resumed run has something to get wrong."""
     return dl.Sequential(

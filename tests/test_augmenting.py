@@ -28,7 +28,7 @@ def pairs(x, y, augment, device="cpu"):
 @pytest.mark.parametrize("shape", [(6, 1, 16, 16), (6, 16, 16), (6, 256)])
 def test_both_move_alike(shape, augment, device):
     x, y = pairs(X, X.reshape(shape), augment, device)
-    assert y.shape == shape and (x == 0).any()
+    assert y.shape == shape and not np.isin(x, X).all()
     close(y.reshape(x.shape), x)
 
 
@@ -38,13 +38,41 @@ def test_a_sample_that_augment_leaves_alone_keeps_its_target(device):
         return x
 
     x, y = pairs(X, X, every_other, device)
-    assert (x[::2] == 0).any() and (x[1::2] > 0).all()
+    assert np.isin(x[1::2], X).all() and not np.isin(x[::2], X).all()
     close(y, x)
 
 
 def test_a_target_at_twice_the_size():
-    x, y = pairs(X, X.repeat(2, axis=2).repeat(2, axis=3), WARP)
-    close(y.reshape(6, 1, 16, 2, 16, 2).mean(axis=(3, 5))[..., 6:10, 6:10], x[..., 6:10, 6:10], 0.02)
+    warp = dl.data.RandomAffine(degrees=30, shift=3, scale=0.1, move_targets="same view")
+    x, y = pairs(X, X.repeat(2, axis=2).repeat(2, axis=3), warp)
+    close(y.reshape(6, 1, 16, 2, 16, 2).mean(axis=(3, 5)), x, 0.03)
+    x, y = pairs(X, 2 * X.reshape(6, -1), warp)
+    close(y, 2 * x.reshape(6, -1))
+
+
+@pytest.mark.parametrize("target", [X[..., 4:12, 4:12], X.repeat(2, axis=2).repeat(2, axis=3), 2 * X.reshape(6, -1)])
+def test_a_target_that_may_or_may_not_be_the_same_view_is_refused(target):
+    with pytest.raises(ValueError, match='move_targets="same view"'):
+        pairs(X, target, WARP)
+
+
+@pytest.mark.parametrize("augment", [WARP, lambda x, y: WARP(x, y)])
+def test_no_label_is_made_up_beyond_the_edges(augment, device):
+    bright = np.zeros(X.shape, np.float32)
+    bright[..., :6] = 1
+    x, y = pairs(bright, np.where(bright[:, 0], 255, 1), augment, device)
+    assert set(y.ravel()) == {1, 255} and (y[x[:, 0] > 0.76] == 255).all() and (y[x[:, 0] < 0.24] == 1).all()
+
+
+def test_the_mirror_images_are_scipys():
+    x, _ = dl.data.RandomAffine(shift=40)(X[:1], X[:1])
+    dl.seed(0)
+    _, down, across, _ = 40 * (2 * dl.randomness.uniform((4,), X) - 1)
+    close(x[0, 0], ndimage.shift(X[0, 0], (down, across), order=1, mode="reflect"), 1e-4)
+
+
+def test_without_a_target_that_moves_zeros_come_in():
+    assert (pairs(X, np.ones(6), WARP)[0] == 0).any()
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.float32])

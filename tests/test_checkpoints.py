@@ -25,7 +25,7 @@ def run(path, epochs, net=None, make_optimizer=dl.Adam, **changes):
     return net, dl.fit(net, make_optimizer(net.parameters()), epochs=epochs, checkpoint=path, **options | changes)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_released_checkpoint_resumes(version, tmp_path):
     (tmp_path / "run").write_bytes((FIXTURES / f"v{version}-checkpoint.safetensors").read_bytes())
     other = dl.Dataset(small_data().x, small_data().y, ["a", "b", "c"])
@@ -206,7 +206,29 @@ def test_a_file_system_without_locks(tmp_path, monkeypatch):
         raise OSError(errno.ENOLCK, "No locks available")
 
     monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
-    assert len(run(tmp_path / "run", 2)[1]) == 2
+    with pytest.warns(UserWarning, match="cannot lock"):
+        assert len(run(tmp_path / "run", 2)[1]) == 2
+
+
+def test_a_sweep_over_a_lambda_is_refused(tmp_path):
+    def smoothed(amount):
+        return lambda y, labels: dl.softmax_loss(y, labels, label_smoothing=amount)
+
+    run(tmp_path / "run", 1, loss=smoothed(0.1))
+    with pytest.raises(ValueError, match=r"loss's amount was 0\.1, now 0\.2"):
+        run(tmp_path / "run", 1, loss=smoothed(0.2))
+    assert len(run(tmp_path / "run", 2, loss=smoothed(0.1))[1]) == 2
+
+
+def test_a_log_or_a_counter_in_a_function_does_not_stop_a_resume(tmp_path):
+    def loss(y, labels):
+        nonlocal count
+        count, totals["samples"] = count + 1, totals["samples"] + len(y)
+        log.append(len(y))
+        return dl.softmax_loss(y, labels)
+
+    log, count, totals = [], 0, {"samples": 0}
+    assert [len(run(tmp_path / "run", epochs, loss=loss)[1]) for epochs in (1, 2, 3)] == [1, 2, 3] and count == 9
 
 
 def test_another_frozen_body_is_another_run(tmp_path):

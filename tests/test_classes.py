@@ -1,6 +1,7 @@
 """Labels meet a net's outputs by name."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -33,10 +34,14 @@ def test_evaluate(net):
         == dl.evaluate(net, REST)
     )
     assert Dataset(REST.x, None, ALONE.classes).numbered_as(net.classes).y is None
-    for names in ["bottom", "left"], ["left", "right"]:
+    for names in ["bottom", "left"], ["left", "right"], ["haut", "milieu", "bas"]:
         with pytest.raises(ValueError, match="none of the net's classes"):
             dl.evaluate(net, Dataset(ALONE.x, ALONE.y, names))
-    assert dl.evaluate(net, Dataset(DATA.x, DATA.y, ["haut", "milieu", "bas"])) == dl.evaluate(net, DATA)
+    assert dl.evaluate(net, Dataset(DATA.x, DATA.y, range(3))) == (score := dl.evaluate(net, DATA))
+    with pytest.raises(ValueError, match="none of the net's classes"):
+        train(net, DATA, Dataset(DATA.x, DATA.y, ["haut", "milieu", "bas"]))
+    net.classes = ["0", "1", "2"]
+    assert dl.evaluate(net, DATA) == score
 
 
 @pytest.mark.parametrize("one_hot", [False, True])
@@ -112,3 +117,47 @@ def test_samples_of_only_a_new_class_renumber_nothing():
     train(net, ALONE)
     train(net, DATA[DATA.y == 0])
     assert net.classes == ["bottom", "middle", "top"]
+
+
+BACKWARDS = Dataset(DATA.x, 2 - DATA.y, DATA.classes[::-1])
+WEIGHTS = np.array([1.0, 2, 9])
+
+
+def recall_of_first(outputs, labels):
+    return np.mean(dl.softmax(outputs)[labels == 0, 0])
+
+
+def mean_confidence(outputs, labels):
+    return np.mean(dl.softmax(outputs)[np.arange(len(labels)), labels])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"loss": partial(dl.softmax_loss, weights=WEIGHTS)},
+        {"loss": partial(dl.softmax_loss, ignore=0)},
+        {"loss": lambda y, labels: dl.softmax_loss(y, labels, weights=WEIGHTS)},
+        {"metric": recall_of_first},
+    ],
+)
+def test_what_goes_by_class_number_is_refused_for_renumbered_data(options, net):
+    with pytest.raises(ValueError, match=r"numbered_as\(net.classes\)"):
+        dl.evaluate(net, BACKWARDS, **options)
+    with pytest.raises(ValueError, match=r"numbered_as\(net.classes\)"):
+        dl.fit(net, dl.SGD(net.parameters(), 0), BACKWARDS, epochs=1, progress=False, **options)
+    assert dl.evaluate(net, BACKWARDS.numbered_as(net.classes), **options) == dl.evaluate(net, DATA, **options)
+
+
+def test_what_treats_all_classes_alike_still_follows_the_names(net, device):
+    options = {"loss": lambda y, labels: dl.softmax_loss(y, labels, label_smoothing=0.1), "metric": mean_confidence}
+    found, expected = (dl.evaluate(net.to(device), data, **options) for data in (BACKWARDS, DATA))
+    assert (found, found.metric) == (expected, expected.metric)
+    weighted = partial(dl.softmax_loss, weights=WEIGHTS)  # three weights cannot be meant for two classes
+    assert dl.evaluate(net, ALONE, loss=weighted) == dl.evaluate(net, REST, loss=weighted)
+
+
+def test_soft_labels_that_cannot_follow_their_names_are_refused():
+    with pytest.raises(ValueError, match="cannot renumber"):
+        Dataset(DATA.x[:2], [[0.9], [0.1]], ["no", "yes"]).numbered_as(["yes", "no"])
+    sequences = Dataset(DATA.x[:1], [[2, 0, 1]], ["a", "b", "c"])  # as many steps as classes
+    assert sequences.numbered_as(["b", "a", "c"]).y.tolist() == [[2, 1, 0]]

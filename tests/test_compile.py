@@ -5,10 +5,22 @@ import functools
 
 import numpy as np
 import pytest
-from helpers import CONVS, both_passes, calls, close, needs_numba, normal, peak_bytes, same_state, small_data, small_net
+from helpers import (
+    CONVS,
+    ROOT,
+    both_passes,
+    calls,
+    close,
+    needs_numba,
+    normal,
+    peak_bytes,
+    same_state,
+    small_data,
+    small_net,
+)
 
 import minidl as dl
-from minidl.engine import choice, switch
+from minidl.engine import choice, originals, switch
 
 pytestmark = pytest.mark.usefixtures("eager")
 
@@ -154,6 +166,36 @@ def test_errors_name_the_same_layer():
                 call(x)
             messages.add(str(error.value))
         assert len(messages) == 1
+
+
+@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize(
+    "owner, name",
+    [
+        (dl.Sequential, "backward"),
+        (dl.Residual, "forward"),
+        (dl.BatchNorm, "track"),
+        (dl.layers.conv_base.ConvBase, "pieces"),
+        (dl.layers.convolution, "col2im"),
+        (dl.losses, "summed_cross_entropy"),
+        (dl.Adam, "update"),
+        (dl.optim.Optimizer, "zero_grad"),
+    ],
+)
+def test_a_wrapped_function_is_called_for_each_batch(owner, name, compile, monkeypatch):
+    original, seen = getattr(owner, name), []
+    wrapped = functools.wraps(original)(lambda *args, **named: seen.append(1) or original(*args, **named))
+    monkeypatch.setattr(owner, name, wrapped)
+    monkeypatch.setattr(switch, "JOB", 0)
+    net = dl.Sequential(small_net(), dl.Residual(dl.Sequential(dl.Affine(3, 999), dl.Affine(999, 3))))
+    dl.fit(net, dl.Adam(net.parameters()), small_data(), epochs=1, batch_size=16, compile=compile, progress=False)
+    assert len(seen) >= 3
+
+
+def test_the_checksums_are_those_of_the_plain_code():
+    """After changing plain code, make the engine agree, and run scripts/accept_plain_code.py."""
+    assert all(map(originals.is_unedited, originals.CHECKSUMS))
+    assert {f"layers.{path.stem}" for path in (ROOT / "minidl/layers").glob("[a-z]*.py")} <= originals.CHECKSUMS.keys()
 
 
 def test_a_hook_on_a_container_or_a_compiled_net_runs(prepare):

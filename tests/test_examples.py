@@ -200,3 +200,21 @@ def test_accuracy_ticks_differ_and_end_at_100(accuracies):
     figure.draw_without_rendering()
     ticks = [float(text[:-1]) for label in figure.axes[1].get_yticklabels() if (text := label.get_text())]
     assert len(set(ticks)) == len(ticks) > 2 and max(ticks) <= 100
+
+
+def test_a_table_keeps_the_scale_of_training_and_its_names_stay_text(run, tmp_path):
+    names, header = ["=1+1", "+44", "@SUM(A1)", "-1"], ",".join(f"pixel{i}" for i in range(16))
+    pixels = np.kron(np.eye(4), np.ones(4)) * 255
+    rows = [f"{names[i % 4]},{','.join(map(str, pixels[i % 4]))}" for i in range(200)]
+    (tmp_path / "a.csv").write_text("\n".join([f"label,{header}", *rows]))
+    run("train_mnist.py --data a.csv --epochs 8 --lr 0.003 --out run")
+
+    def predicted(values):
+        np.savetxt("b.csv", values, "%g", ",", header=header, comments="")
+        run("predict.py run/model.safetensors b.csv")
+        return [line.split(",")[1] for line in (tmp_path / "b-predictions.csv").read_text().splitlines()[1:]]
+
+    assert predicted(pixels) == ["'=1+1", "'+44", "'@SUM(A1)", "-1"]
+    assert predicted(pixels / 255) == predicted(np.r_[pixels / 255, pixels])[:4]
+    with pytest.raises(SystemExit, match="--white"):
+        predicted(pixels / 300)

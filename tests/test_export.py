@@ -136,5 +136,5 @@ def test_train_mnist_writes_a_file_of_the_same_accuracy(session, run):
     lines, test = run("train_mnist.py --epochs 1 --out run --onnx"), dl.data.mnist()[1]
     answers = session("run/model.onnx").run(None, {"input": test.x})[0].argmax(axis=1)
     assert lines[-1] == f"test accuracy: {(answers == test.y).mean():.2%}"
-    run("train_mnist.py --epochs 1 --limit 64 --out run")
-    assert not os.path.exists("run/model.onnx")  # which would pass for the new model's
+    lines = run("train_mnist.py --epochs 1 --limit 64 --out run")
+    assert os.path.exists("run/model.onnx") and any("model.onnx, which is older" in line for line in lines)

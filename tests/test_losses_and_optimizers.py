@@ -121,3 +121,20 @@ def test_cosine_schedule():
 def test_errors(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call([dl.Parameter([1.0])])
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.uint8])
+def test_class_weights_of_a_narrow_type(dtype):
+    logits, labels = np.zeros((2, 2, 256, 256), np.float32), np.ones((2, 256, 256), int)
+    loss, gradient = dl.softmax_loss(logits, labels, weights=np.array([1, 2], dtype))
+    close(loss, np.log(2))
+    close(gradient[0, :, 0, 0], np.array([0.5, -0.5]) / labels.size)
+
+
+def test_adam_refuses_a_weight_decay():
+    optimizer = dl.Adam(dl.Affine(100, 100).parameters())
+    optimizer.weight_decay = 0.1
+    for step in dl.Adam.step, dl.engine.step:
+        with pytest.raises(ValueError, match="AdamW"):
+            step(optimizer)
+    assert optimizer.steps == 0

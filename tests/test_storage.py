@@ -132,8 +132,38 @@ def test_a_header_that_lies(layers, message, tmp_path):
 
 
 def test_a_later_format_says_to_upgrade(tmp_path):
-    with pytest.raises(ValueError, match=r"version 3.*upgrade"):
-        dl.load(with_header(tmp_path / "new", {"version": 3}))
+    with pytest.raises(ValueError, match=r"version 4.*upgrade"):
+        dl.load(with_header(tmp_path / "new", {"version": 4}))
+
+
+def test_version_3_opens():
+    net = dl.load(FIXTURES / "v3-model.safetensors")
+    close(net([[2.5]]), [[3, -2]])
+    assert (net.classes, net.input_shape, net.notes) == (["é", "=1"], (1,), {"table white": 255})
+
+
+def test_a_flipped_bit_anywhere_is_found(tmp_path):
+    good, net = (FIXTURES / "v3-model.safetensors").read_bytes(), dl.load(FIXTURES / "v3-model.safetensors")
+    for place in range(len(good)):
+        damaged = bytearray(good)
+        damaged[place] ^= 1 << place % 8
+        (tmp_path / "damaged").write_bytes(damaged)
+        try:
+            loaded = dl.load(tmp_path / "damaged")
+        except ValueError:
+            continue
+        assert (repr(loaded), loaded.classes, loaded.notes) == (repr(net), net.classes, net.notes)
+        assert same_state(loaded.state_dict(), net.state_dict())
+
+
+@pytest.mark.parametrize("array", [normal(2), [np.arange(2)]])
+def test_an_array_that_is_not_saved_is_named(array, tmp_path):
+    net = dl.Sequential(type("Mine", (dl.Affine,), {})(2, 2))
+    net[0].table, net.notes = array, {"mean": normal(2)}
+    with pytest.warns(UserWarning, match=r"will lack 0\.table: .*Buffer"):
+        dl.save(net, tmp_path / "net")
+    with pytest.warns(UserWarning, match=r"will lack 0\.table: .*Buffer"):
+        dl.fit(net, dl.Adam(net.parameters()), dl.Dataset(normal(2, 2), [0, 1]), epochs=0, checkpoint=tmp_path / "run")
 
 
 def test_fuzzed_files_load_or_raise_value_error(tmp_path):

@@ -11,7 +11,7 @@ from helpers import ROOT, calls, normal
 import minidl as dl
 
 PACKAGE = ROOT / "minidl"
-PLAIN = {"backend", "validation", "randomness", "layers", "losses", "optim"}
+PLAIN = {"backend", "validation", "randomness", "layers", "losses", "targets", "optim"}
 
 
 def imports(path):

@@ -50,7 +50,8 @@ def test_fit_is_the_plain_loop_and_repeats_bit_for_bit(compile):
 def test_gradients_left_by_training_the_head_alone_are_never_applied():
     net, data = small_net(), small_data()
     dl.fit(net, dl.Adam(net[-1].parameters()), data, epochs=1, progress=False)
-    assert net[0].weight.grad.any()
+    assert not net[0].weight.grad.any()
+    net[0].weight.grad += 1
     twin = small_net()
     twin.load_state_dict(net.state_dict())
     for one in net, twin:

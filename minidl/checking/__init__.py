@@ -2,7 +2,7 @@
 
 import contextvars
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..backend import Array, device_of, move, on_its_device
@@ -10,11 +10,12 @@ from ..layers.base import Layer, checked_forward
 from ..layers.tracing import duplicate, trace
 from ..randomness import rng
 from ..validation import as_numbers
-from .contract import check_contract, stray_weights
+from .accidents import bare_arrays, widening_layer
+from .contract import check_contract
 from .differences import compare
 from .trial import GradientError, LossLayer, Trial, input_names, is_several, parts, widened
 
-__all__ = ["GradientError", "Report", "gradcheck"]
+__all__ = ["GradientError", "Report", "bare_arrays", "gradcheck", "widening_layer"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,7 +52,8 @@ def gradcheck(subject: Layer | Callable[..., Any], x: Array, target: Array = Non
 
     state = rng().bit_generator.state
     try:  # in a copy of the context, so that a Ctrl-C cannot leave NumPy's warnings switched off
-        return contextvars.copy_context().run(_check_inside_out, name, layer, x)
+        report = contextvars.copy_context().run(_check_inside_out, name, layer, x)
+        return replace(report, notes=(*report.notes, *_accidents(subject, x))) if isinstance(subject, Layer) else report
     finally:
         rng().bit_generator.state = state
 
@@ -66,10 +68,17 @@ def _check_inside_out(name: str, layer: Layer, x: Any) -> Report:
             _check(where, visit.layer, widened(visit.layer, visit.x), visit.training)
     whole = [name for name, part in zip(input_names(x), parts(x)) if part.dtype.kind != "f"]
     notes = [f"{name} is whole numbers, and has no gradient" for name in whole]
-    notes += [
-        f"{name} is an array and not a Parameter, so it never trains and is not saved" for name in stray_weights(layer)
-    ]
     return Report(name, _check(name, layer, x, training=True), tuple(notes))
+
+
+def _accidents(net: Layer, x: Any) -> list[str]:
+    bare = bare_arrays(net, "f")
+    notes = [f"{name} is an array and not a Parameter, so it never trains and is not saved" for name in bare]
+    innermost = [layer for _, layer in [("", net), *net.sublayers()] if layer.tensors() and not layer.sublayers()]
+    on_purpose = any(type(layer).__module__.startswith("minidl.") for layer in innermost)  # these start as float32
+    on_purpose = on_purpose and not any(tensor.value.dtype == "float32" for tensor in net.tensors().values())
+    cause = None if on_purpose else widening_layer(net, x)
+    return [*notes, f"{cause}. In a float32 net, that slows all the layers after it"] if cause else notes
 
 
 def _check(where: str, layer: Layer, x: Any, training: bool) -> dict[str, float]:

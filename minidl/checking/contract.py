@@ -1,17 +1,15 @@
 """Faults that finite differences alone would miss: they only show when a layer is used twice."""
 
-import collections
 import contextlib
 import copy
-import types
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from ..backend import Array, on_gpu, to_numpy
+from ..backend import Array, to_numpy
 from ..layers.base import Layer
-from ..layers.tensors import Buffer
+from .accidents import arrays_in
 from .trial import GradientError, LossLayer, Trial, typical
 
 
@@ -86,20 +84,6 @@ def _input_gradients(trial: Trial, dx: Any) -> dict[str, Array]:
     return {name: to_numpy(given[name]).copy() for name in wanted}
 
 
-def stray_weights(net: Layer) -> list[str]:
-    """The names of float arrays that layers hold bare."""
-    held = (
-        (f"{prefix}.{name}".lstrip("."), item)
-        for prefix, layer in [("", net), *net.sublayers()]
-        for name, item in vars(layer).items()
-    )
-    return [
-        name
-        for name, item in held
-        if not isinstance(net, LossLayer) and any(a.dtype.kind == "f" for a in _snapshot(item))
-    ]
-
-
 def _interrupt(trial: Trial) -> None:
     """Run other inputs through the layer, and see whether they leave a mark on it."""
 
@@ -132,19 +116,8 @@ def _unchanged(who: str, items: dict[str, Any]) -> Iterator[None]:
             raise GradientError(f"{who} writes into {name}, which others still need: make a new array instead")
 
 
-def _snapshot(item: Any, above: tuple[int, ...] = ()) -> list[Array]:
-    """Host copies of the arrays in an item, however they are nested in containers and objects."""
-    if isinstance(item, np.ndarray) or on_gpu(item):
-        return [copy.deepcopy(to_numpy(item))]
-    if id(item) in above or len(above) > 8 or isinstance(item, Layer | Buffer | type | types.ModuleType):
-        return []
-    if isinstance(item, dict | list | tuple | collections.deque):
-        members = item.values() if isinstance(item, dict) else item
-    else:
-        members = [
-            getattr(item, name, None) for name in (*getattr(item, "__dict__", ()), *getattr(item, "__slots__", ()))
-        ]
-    return [array for member in members for array in _snapshot(member, (*above, id(item)))]
+def _snapshot(item: Any) -> list[Array]:
+    return [copy.deepcopy(to_numpy(array)) for array in arrays_in(item)]
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -16,7 +16,8 @@ ASK_WHITE = "say which value in the file is white, such as 1, 16 or 4095, with w
 TrainAndTest: TypeAlias = tuple[Dataset | None, Dataset | None]
 
 
-def assemble(parts: dict[str, Part], size: tuple[int, ...] | None, white: float | None) -> TrainAndTest:
+def assemble(parts: dict[str, Part], size: tuple[int, ...] | None, white: float | None) -> tuple[TrainAndTest, float]:
+    """Also gives the value that was taken for white, in the train part if there is one."""
     first = next(iter(parts.values()))
     for source, pixels, labels, *_ in parts.values():
         if pixels.size == 0 or pixels.dtype.kind not in "biuf":
@@ -31,7 +32,7 @@ def assemble(parts: dict[str, Part], size: tuple[int, ...] | None, white: float 
     datasets = {
         name: Dataset(_images(part, whites[name], size), numbers.get(name), classes) for name, part in parts.items()
     }
-    return datasets.get("train"), datasets.get("test")
+    return (datasets.get("train"), datasets.get("test")), whites.get("train") or whites["test"]
 
 
 def _white(part: Part, parts: dict[str, Part]) -> int:

@@ -9,6 +9,10 @@ from ..randomness import uniform
 from ..validation import as_floats, as_numbers, require_float, require_images
 
 FLIPS = {False: (0, 0), True: (0, 1), "horizontal": (0, 1), "vertical": (1, 0), "both": (1, 1)}  # rows, columns
+HOW_TO_MOVE = (
+    'If each shows the whole image, scaled or flattened, pass RandomAffine(move_targets="same view"). If they must '
+    "stay, pass move_targets=False. For a crop, move whole targets in an augment(x, y), and crop them there"
+)
 
 
 class Motion(NamedTuple):
@@ -20,6 +24,8 @@ class Motion(NamedTuple):
     across: Array
     zoom: Array
     mirror: tuple[Array, Array] = (1, 1)  # -1 to flip the rows, and the columns
+    reflect: bool = False  # whether the image's mirror images lie beyond its edges, or zeros
+    same_view: bool = False  # whether the user has said that a target of another shape is the same view
 
     def apply(self, x: Array, nearest: bool = False) -> Array:
         xp, (height, width) = array_module(x), x.shape[2:]
@@ -32,17 +38,31 @@ class Motion(NamedTuple):
             at if isinstance(way, int) else xp.where(way < 0, size - 1 - at, at)
             for at, way, size in zip((row, col), self.mirror, (height, width))
         )
+        if self.reflect:
+            row, col = _reflected(row, height), _reflected(col, width)
         return _bilinear(x, xp.rint(row), xp.rint(col), blend=False) if nearest else _bilinear(x, row, col)
+
+    def apply_to_targets(self, y: Array, nearest: bool) -> Array:
+        """A smaller target could be a crop or a scaled copy, so only its user can say that it is the same view."""
+        (height, width), (rows, cols) = self.size, y.shape[-2:] if y.ndim > 2 else (0, 1)
+        in_view = (rows, cols) == self.size or (self.same_view and rows * width == cols * height)
+        if not in_view or len(y) != len(self.angle):
+            raise ValueError(
+                f"RandomAffine moved {len(self.angle)} images of {height}x{width}, but cannot tell how to move targets "
+                f"of shape {y.shape}. {HOW_TO_MOVE}"
+            )
+        return self.apply(y.reshape(len(y), -1, rows, cols), nearest).reshape(y.shape)
 
 
 motions = contextvars.ContextVar[list[Motion]]("motions")  # where fit collects them, to move its targets alike
 
 
 class RandomAffine:
-    """Turn, move and zoom each image of a batch by its own random amounts, with zeros beyond its edges.
+    """Turn, move and zoom each image of a batch by its own random amounts.
 
     Each is uniform: within ``±degrees``, within ``±shift`` pixels along each axis, and within ``1 ± scale``. With
-    ``flip``, half of the images are mirrored.
+    ``flip``, half of the images are mirrored. Beyond an image's edges are zeros; or, if a target moves with it, the
+    mirror images of both, so that no label is made up.
     """
 
     def __init__(
@@ -52,7 +72,7 @@ class RandomAffine:
         shift: float = 0,
         scale: float = 0,
         flip: bool | str = False,
-        move_targets: bool = True,
+        move_targets: bool | str = True,
     ):
         self.degrees, self.shift, self.scale = (
             require_float("degrees", degrees),
@@ -62,6 +82,8 @@ class RandomAffine:
         self.flip, self.move_targets = flip, move_targets
         if flip not in tuple(FLIPS):
             raise ValueError(f'flip must be True for left and right, "vertical", "both" or False, got {flip!r}')
+        if move_targets not in (True, False, "same view"):
+            raise ValueError(f'move_targets must be True, False or "same view", got {move_targets!r}')
         if self.scale >= 1:
             raise ValueError(f"scale must be below 1, as in 0.1 for sizes from 90% to 110%, got {scale}")
 
@@ -77,16 +99,20 @@ class RandomAffine:
             coins = uniform((2, len(x)), like=x) - 0.5
             rows, cols = (coin if wanted else 1 for coin, wanted in zip(coins, FLIPS[self.flip]))
             motion = motion._replace(mirror=(rows, cols))
+        if not self.move_targets or (y is None and motions.get(None) is None):
+            return motion.apply(x) if y is None else (motion.apply(x), y)
+        motion = motion._replace(reflect=True, same_view=self.move_targets == "same view")
         if y is None:
-            motions.get([]).extend([motion] * self.move_targets)
+            motions.get().append(motion)
             return motion.apply(x)
-        if not self.move_targets:
-            return motion.apply(x), y
         y = as_numbers(y, "y")
-        if y.ndim not in (3, 4) or len(y) != len(x) or y.shape[-2:] != x.shape[2:]:
-            raise ValueError(f"expected {len(x)} targets of the images' size {x.shape[2:]}, got shape {y.shape}")
-        pictures = y.reshape(len(y), -1, *y.shape[-2:])
-        return motion.apply(x), motion.apply(pictures, nearest=y.dtype.kind != "f").reshape(y.shape)
+        return motion.apply(x), motion.apply_to_targets(y, nearest=y.dtype.kind != "f")
+
+
+def _reflected(place: Array, size: int) -> Array:
+    """The mirrors stand at the outer edges of the first and the last pixel."""
+    folded = (place + 0.5) % (2 * size)
+    return (array_module(place).minimum(folded, 2 * size - folded) - 0.5).clip(0, size - 1)
 
 
 def _bilinear(x: Array, row: Array, col: Array, blend: bool = True) -> Array:

@@ -43,7 +43,7 @@ def find_columns(names: list[str], label: str | None) -> tuple[list[int], list[i
         raise ValueError(
             f"cannot tell which column is the label: {ASK}: {', '.join(repr(names[i]) for i in others[:8])}, or none"
         )
-    if len({re.sub(r"[\d.]+", "#", names[i], count=1) for i in pixels}) == 1:
+    if len({re.sub(r"[\d.]+", "#", names[i]) for i in pixels}) == 1 and not _counts_across_first(names, pixels):
         pixels.sort(key=lambda i: natural(names[i]))  # in case pixel10 was sorted before pixel2
     if (
         not (label or labels)
@@ -57,6 +57,11 @@ def find_columns(names: list[str], label: str | None) -> tuple[list[int], list[i
             'in a header row, name the label column "label" and any column to leave out "id"'
         )
     return pixels, labels
+
+
+def _counts_across_first(names: list[str], pixels: list[int]) -> bool:
+    """Whether names such as x0y0, x1y0, x2y0 are in order already."""
+    return pixels == sorted(pixels, key=lambda i: natural(names[i])[::-1])
 
 
 def _pixel_columns(names: list[str], columns: list[int]) -> list[int]:

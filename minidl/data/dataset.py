@@ -28,7 +28,7 @@ class Dataset:
             if y.shape[:1] != x.shape[:1]:
                 raise ValueError(f"x has {len(x)} samples but y has shape {y.shape}")
             if y.ndim > 2:
-                refuse_raw_pixels(y)
+                refuse_raw_pixels(y, "y")
         self.x, self.y = x if x.dtype.kind in "iu" else as_floats(x), y
         self.classes = None if classes is None else [str(name) for name in classes]
 
@@ -64,14 +64,18 @@ class Dataset:
         if self.y is None or names == wanted or not (moves >= 0).any():  # nothing to change, or nothing to go by
             return self
         labels = to_numpy(self.y)
-        if labels.shape[1:2] == (len(names),) and (labels.ndim == 2 or labels.dtype.kind == "f"):  # a column a class
+        by_column = labels.shape[1:2] == (len(names),) and (labels.ndim == 2 or labels.dtype.kind == "f")
+        whole = (labels == np.floor(labels * 1.0)).all()
+        if by_column and not (whole and labels.max(initial=0) > 1):  # a column for each class
             y = np.zeros((len(labels), len(wanted), *labels.shape[2:]), labels.dtype)
             y[:, moves[moves >= 0]] = labels[:, moves >= 0]
             lost = labels[:, moves < 0] != 0
-        elif (labels == np.floor(labels * 1.0)).all():  # class numbers; one outside both lists marks "no class"
+        elif whole:  # class numbers; one outside both lists marks "no class"
             named = (labels >= 0) & (labels < len(names))
             y = np.where(named, moves[np.where(named, labels, 0).astype(int)], labels)
             lost = np.where(named, y < 0, (y >= 0) & (y < len(wanted)))
+        elif is_renumbered(names, wanted):
+            raise ValueError(f"cannot renumber {names} as {wanted}: y has neither class numbers nor a column a class")
         else:
             return self
         if lost.any():
@@ -121,15 +125,22 @@ def _numbered(y: Any, classes: Sequence[str] | None) -> tuple[Array, Sequence[st
 
 
 def _of_each_class(y: Array, order: Array, share: float) -> Array:
-    """Which places in ``order`` to hold out. A class of two or more samples is in both parts; a lone sample trains."""
+    """Which places in ``order`` to hold out. Classes of one size would all round one way, so they share a quota."""
     labels = None if y is None else to_numpy(y)[order]
     if labels is None or labels.ndim > 2 or (labels != np.floor(labels * 1.0)).any():
         raise ValueError("stratify needs a class for each sample")
     classes, held = np.unique(labels, axis=0, return_inverse=True)[1].ravel(), np.zeros(len(order), bool)
-    for members in np.split(np.argsort(classes, kind="stable"), np.cumsum(np.bincount(classes))[:-1]):
-        held[members[: min(max(round(share * len(members)), 1), len(members) - 1)]] = True
-    if not held.any():
+    by_size: dict[int, list[Array]] = {}
+    for members in sorted(np.split(np.argsort(classes, kind="stable"), np.cumsum(np.bincount(classes))[:-1]), key=min):
+        by_size.setdefault(len(members), []).append(members)
+    if labels.size == len(order) and by_size.keys() == {1}:
         raise ValueError("stratify needs classes, but no two samples have the same label")
+    for size, alike in by_size.items():
+        quota = round(share * size * len(alike))
+        quota = quota if size == 1 else min(max(quota, 1), size * len(alike) - 1)
+        held[np.transpose(alike).ravel()[:quota]] = True  # from each class in turn
+    if held.all() or not held.any():
+        raise ValueError(f"validation={share} of each class leaves one part empty")
     return held
 
 
@@ -140,3 +151,8 @@ def class_numbers(names: Sequence[str], classes: Sequence[str]) -> list[int]:
         keys = {name: name for name in keys}
     numbers = {keys[name]: number for number, name in enumerate(classes)}
     return [numbers.get(keys[name], -1) for name in names]
+
+
+def is_renumbered(names: Sequence[str], classes: Sequence[str] | None) -> bool:
+    """Whether following ``classes`` gives any of these names another number."""
+    return any(place not in (-1, number) for number, place in enumerate(class_numbers(names, classes or [])))

@@ -70,7 +70,7 @@ def _part_folders(root: Path, images: list[Path]) -> dict[str, tuple[Path, list[
     """The train and the test folder, with their images. If there are none, the whole is the train folder."""
     loose, below = _inside(root, images)
     if loose and below:
-        warnings.warn(f"left out {len(loose)} image(s) in no class folder, such as {loose[0]}", stacklevel=5)
+        warnings.warn(f"left out {len(loose)} image(s) in no class folder, such as {loose[0]}", stacklevel=6)
     nested = [folder for folder in below if _inside(folder, below[folder])[1]]
     if any(part_named(folder.name) for folder in nested):  # otherwise "train" is a class, next to "bus"
         if others := [folder for folder in below if not part_named(folder.name)]:
@@ -93,6 +93,8 @@ def _samples(part: Path, images: list[Path]) -> tuple[list[Path], Array]:
         return _samples(min(below), images)
     words = {folder.name: re.sub(r"train(ing)?|test|val|[^a-z]", "", folder.name.lower()) for folder in below}
     inputs, targets = ([name for name in words if re.fullmatch(pattern, words[name])] for pattern in PAIRED)
+    if sorted(words.values()) == ["x", "y"]:
+        inputs, targets = ([name] for name in sorted(words, key=words.__getitem__))
     if inputs and targets and len(below) <= 3:
         raise ValueError(
             f"{part}: {inputs[0]}/ and {targets[0]}/ look like images and their masks, not like classes: "

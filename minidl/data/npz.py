@@ -69,6 +69,8 @@ def as_part(path: Path, x: Array, y: Array) -> Part:
         x = squares(path, x)
     elif x.ndim == 3:
         x = x[:, None]
+    elif x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[3] in (1, 3):
+        raise ValueError(f"{path}: in shape {x.shape} the channels could be first or last: use Dataset(x, y)")
     elif x.ndim == 4 and x.shape[3] in (1, 3):
         x = x.transpose(0, 3, 1, 2)
     elif x.ndim != 4 or x.shape[1] not in (1, 3):

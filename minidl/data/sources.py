@@ -35,6 +35,13 @@ def read_dataset(
     Every image is stretched to ``size``. ``label`` is a CSV's label column: a name, ``"first"``, ``"last"`` or
     ``"none"``. ``white`` is the pixel value that becomes 1.
     """
+    return read_with_white(path, size, label, white)[0]
+
+
+def read_with_white(
+    path: str | os.PathLike[str], size: Size | None, label: str | None, white: float | None
+) -> tuple[TrainAndTest, float | None]:
+    """``read_dataset``, and the number in the file that became 1. Image files have their own, so they give ``None``."""
     path, wanted = Path(path).expanduser(), None if size is None else require_sizes("size", size)
     white = None if white is None else require_float("white", white, low=1e-30)
     if not path.exists():
@@ -48,7 +55,7 @@ def read_dataset(
     tables = [file for file in files if file.name.lower().endswith((".npz", *TABLES[:-1]))]
     pictured = {file.parent for file in files if file.suffix.lower() in SUFFIXES}
     if len(pictured - {path}) > 1 or (pictured and not tables):
-        return assemble(read_folders(path, list(filter(is_image, files)), wanted, white), None, white and 1)
+        return assemble(read_folders(path, list(filter(is_image, files)), wanted, white), None, white and 1)[0], None
     if tables:
         return assemble(_read_tables(path, tables, label), wanted, white)
     raise ValueError(f"{path}: found no IDX files, .npz, CSV or images; if they are in an archive, unpack it")
@@ -63,7 +70,7 @@ def _read_tables(folder: Path, files: list[Path], label: str | None) -> dict[str
         raise ValueError(f"{folder}: give the path of one of {[file.name for file in files]}")
     for file in files:
         if file not in parts and "submission" not in file.name.lower():
-            warnings.warn(f"left out {file}, which is not a CSV file named train or test", stacklevel=3)
+            warnings.warn(f"left out {file}, which is not a CSV file named train or test", stacklevel=4)
     return {part: read_csv(file, label) for part, file in by_part(folder, zip(parts.values(), parts)).items()}
 
 

@@ -6,9 +6,10 @@ from ..backend import Array
 from ..layers.convolution import Conv
 from ..layers.fourier import FFTConv
 from ..layers.mode import is_training
-from ..layers.tensors import Shape, checked_dy, checked_inputs
+from ..layers.tensors import Shape, checked_dy, checked_x
 from . import convolving, gpu, wild
 from .choice import MANY_WINDOWS, windows_per_pixel
+from .originals import is_original
 from .stand_ins import Done, Purpose, as_cache, checked_cache
 from .switch import CALL, is_worth_it, native, suits
 
@@ -24,7 +25,7 @@ class AutoConv(Conv):
     """
 
     def forward(self, x: Array) -> tuple[Array, Any]:
-        x = checked_inputs(x, self.weight)[0]
+        x = checked_x(x, self.weight)
         side = self._side(x, x.shape)
         done = side and side.convolution("auto", self, x, (), Purpose())
         return as_cache(done or self._plain(x), self)
@@ -43,6 +44,8 @@ class AutoConv(Conv):
 
     def _side(self, x: Array, shape: Shape) -> Any:
         """The engine's module for the GPU or for the CPU, if either wants the work."""
+        if not is_original(FFTConv):  # which builds on Conv
+            return None
         if gpu.suits(x):
             return gpu
         usable = all(map(suits, (x, self.weight.value, (self.bias or self.weight).value)))

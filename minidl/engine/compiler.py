@@ -14,13 +14,13 @@ from ..layers.mode import eval_mode
 from ..layers.tracing import Visit
 from . import convolving, gpu, stand_ins
 from .auto import AutoConv
+from .originals import has_own_methods
 from .passes import (
     GPU_STAND_INS,
     METHODS,
     STAND_INS,
     Pass,
     Wrapper,
-    has_own_methods,
     is_as_written,
     stood_in_for,
     uncompiled,
@@ -37,6 +37,13 @@ def compile(net: Layer) -> "Compiled":
     return Compiled(uncompiled(net))
 
 
+def for_steps(net: Layer) -> "Compiled":
+    """``compile(net)`` for a loop in which each ``backward`` comes before the next update, so no weight is copied."""
+    compiled = compile(net)
+    compiled._purpose = Purpose(backward_first=True)
+    return compiled
+
+
 def predictor(net: Layer) -> Callable[[Array], Array]:
     """``compile(net)`` for many batches of inference. It prepares the weights once, so they must not change."""
     return functools.partial(_infer, uncompiled(net), prepared={})
@@ -44,10 +51,11 @@ def predictor(net: Layer) -> Callable[[Array], Array]:
 
 @on_its_device
 def _infer(net: Layer, x: Array, prepared: dict[Any, Any] | None = None) -> Array:
+    one_pass = Pass(net, getattr(x, "shape", ()), Purpose(False, prepared))
     if not is_as_written(net):
         return net(x)
     with eval_mode():
-        return Pass(net, getattr(x, "shape", ()), Purpose(False, prepared)).run(net, x).y
+        return one_pass.run(net, x).y
 
 
 def _of_the_net(name: str) -> Any:
@@ -58,12 +66,13 @@ class Compiled(Wrapper):
     """It picks the stand-ins anew for each pass, so it follows any change to ``net``."""
 
     classes, input_shape, notes = map(_of_the_net, ("classes", "input_shape", "notes"))
+    _purpose = Purpose()
 
     def forward(self, x: Array) -> tuple[Array, Any]:
-        return as_cache(Pass(self.net, getattr(x, "shape", ()), Purpose()).run(self.net, x), self.net)
+        return as_cache(Pass(self.net, getattr(x, "shape", ()), self._purpose).run(self.net, x), self.net)
 
     def backward_params(self, dy: Array, cache: Any) -> None:
-        if has_own_methods(self):
+        if getattr(self.backward, "__func__", None) is not Wrapper.backward:
             return super().backward_params(dy, cache)
         checked_cache(cache, self.net)(dy, False)
 
@@ -81,8 +90,8 @@ class Compiled(Wrapper):
         """The net's table, whose last column says what runs in the engine and what runs plain."""
         net, visits = self.net.trace_sample(input_shape)
         roots = [net, *(layer for _, layer in net.sublayers() if isinstance(layer, Compiled))]
-        reached = {id(layer) for root in roots for layer in stood_in_for(root)}
         engine = Pass(net, (batch_size, *input_shape), Purpose())
+        reached = {id(layer) for root in roots for layer in stood_in_for(root)}
 
         places: list[str] = ["plain"]
 

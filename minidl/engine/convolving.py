@@ -33,7 +33,7 @@ def convolution(method: str, layer: Any, x: Array, following: Sequence[Any], pur
     )
     if not tensors:
         return None
-    (weight, bias), kernels = tensors, native().convolution
+    weight, bias, kernels = purpose.kept(tensors[0]), tensors[1], native().convolution
     x, guarded = _laid_out(plan, x), method == "auto" and plan.method != "direct"
     if guarded and (safe := wild.transform_type(x, native().elementwise.peak(x))) != x.dtype:
         direct = choice.choose(plan.shape, "direct")
@@ -72,7 +72,8 @@ def transposed_convolution(layer: Any, x: Array, following: Sequence[Any], purpo
     tensors = values((layer.weight, layer.weight.value.shape), (layer.bias, (layer.out_channels,)))
     if not tensors or not (plan := plan_for(layer.mirror(), shape, "direct")):
         return None
-    (weight, bias), kernels, plan = tensors, native().convolution, Plan(plan.shape, "direct", "filters")
+    weight, bias, kernels = purpose.kept(tensors[0]), tensors[1], native().convolution
+    plan = Plan(plan.shape, "direct", "filters")
     x, y = channels_last(x), memory.empty((len(x), *shape[2:], shape[1]))
     kernels.backward(plan, y, None, None, x, None, None, None, weight, None)
     if bias is not None:
@@ -83,7 +84,7 @@ def transposed_convolution(layer: Any, x: Array, following: Sequence[Any], purpo
         inputs = None, x, None, None, dy, weight, None
         add_gradients(lambda dweight: kernels.backward(plan, None, dweight, *inputs), (layer.weight, weight))
         if bias is not None:
-            layer.bias.grad += dy.sum(axis=0).reshape(-1, len(bias)).sum(axis=0, dtype=np.float64)
+            layer.bias.grad += dy.reshape(-1, len(bias)).sum(axis=0, dtype=np.float64)
         kernels.forward(plan, dx, None, dy, weight, memory.empty(kernels.prepared_shape(plan)), None)
         return channels_second(dx)
 

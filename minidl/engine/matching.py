@@ -6,6 +6,7 @@ from ..backend import Array
 from ..layers.windows import Axis
 from . import choice, memory
 from .geometry import ConvShape, Grid
+from .originals import is_unedited
 from .switch import is_off, native
 
 LEAST_PIXELS = 1 << 18  # a smaller image is a small job
@@ -14,7 +15,9 @@ ROUNDING = 2e3 * 2.0**-23  # a window's root spread must be this share of the la
 
 def match_scores(image: Array, template: Array) -> Array | None:
     """For a centred template of length 1. A score left in doubt is NaN. ``None`` if the engine declines."""
-    if type(image) is not np.ndarray or image.size < LEAST_PIXELS or is_off() or not (kernels := native()):
+    if type(image) is not np.ndarray or image.size < LEAST_PIXELS or is_off():
+        return None
+    if not (is_unedited("matching.scores") and (kernels := native())):
         return None
     size, window = image.shape[1:], template.shape[1:]
     outputs = tuple(length - k + 1 for length, k in zip(size, window))

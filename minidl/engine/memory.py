@@ -1,9 +1,12 @@
 """Arrays in memory that has been used before. Fresh pages from the system can cost as much as the work done in them."""
 
 import collections
+import contextlib
+import ctypes
 import functools
 import math
-import sys
+import weakref
+from typing import Any
 
 import numpy as np
 
@@ -14,16 +17,41 @@ MOST_BYTES, MOST_SPARE_BYTES = 256 << 20, 32 << 20  # that the engine holds on t
 SMALL_BYTES = 16 << 10  # malloc reuses anything smaller by itself
 
 _FLOAT32 = np.dtype(np.float32)
+
+
+class _Loan(weakref.ref[Any]):
+    """A weak reference to the array that is using a ``block``. Every view of that array keeps it alive."""
+
+    block: Any
+
+
+class _Pool:
+    """The blocks of one size. Each operation on its two collections is atomic, so threads need no lock."""
+
+    def __init__(self) -> None:
+        self.loans: dict[int, _Loan] = {}  # the latest of each block, by the block's id
+        self.ended: collections.deque[_Loan] = collections.deque()
+
+
+_pools: dict[int, _Pool] = {}
 _spare: collections.deque[tuple[Array, Array]] = collections.deque(maxlen=1)
-_blocks: dict[int, list[tuple[Array, int]]] = {}  # by size: each with the offset of its first cache line
 
 
 def empty(shape: Shape) -> Array:
     """A float32 array. Its block is used again only once no array refers to it, whoever holds that array."""
-    if size := _block_size(shape):
-        block, offset = _unused(_blocks.get(size, [])) or _new_block(size)
-        return np.ndarray(shape, _FLOAT32, block, offset)
-    return np.empty(shape, _FLOAT32)
+    if not (size := _block_size(shape)):
+        return np.empty(shape, _FLOAT32)
+    pool = _pools.get(size) or _pools.setdefault(size, _Pool())
+    try:
+        block = pool.ended.pop().block
+    except IndexError:
+        block = _new_block(size)
+        if not _make_room(size):
+            return np.ndarray(shape, _FLOAT32, block)
+    array = np.ndarray(shape, _FLOAT32, block)
+    loan = _Loan(array, pool.ended.append)  # Python calls that when the array is freed
+    loan.block, pool.loans[id(block)] = block, loan
+    return array
 
 
 def borrow(private: int, shared: int) -> tuple[Array, Array]:
@@ -40,6 +68,10 @@ def give_back(private: Array, shared: Array) -> None:
         _spare.append((private, shared))
 
 
+def held_bytes() -> int:
+    return sum(size * len(pool.loans) for size, pool in list(_pools.items()))
+
+
 @functools.lru_cache(1024)
 def _block_size(shape: Shape) -> int:
     """There are four sizes to each doubling."""
@@ -47,34 +79,16 @@ def _block_size(shape: Shape) -> int:
     return 0 if size < SMALL_BYTES else size + -size % (1 << size.bit_length() - 3)
 
 
-def _unused(blocks: list[tuple[Array, int]]) -> tuple[Array, int] | None:
-    """A thread that looks at a block counts as one of its users, so two can never both find it unused."""
-    for block, offset in blocks:
-        if sys.getrefcount(block) == _NO_USERS:
-            return block, offset
-    return None
-
-
-_NO_USERS = 0
-while not _unused([(np.empty(1), 0)]):  # how many references Python itself holds there depends on its version
-    _NO_USERS += 1
-
-
-def _new_block(size: int) -> tuple[Array, int]:
-    block = np.empty(size + 64, np.uint8)
-    entry = block, -block.ctypes.data % 64
-    if _make_room(size):
-        _blocks.setdefault(size, []).append(entry)
-    return entry
+def _new_block(size: int) -> Any:
+    """It starts on a cache line. It is no NumPy array, or a view would refer to it and not to the array on loan."""
+    memory = np.empty(size + 64, np.uint8)
+    return (ctypes.c_char * size).from_buffer(memory.data, -memory.ctypes.data % 64)
 
 
 def _make_room(size: int) -> bool:
     """Let go of unused blocks, if need be. Returns whether one more of that size can be kept."""
-
-    def fits() -> bool:
-        return size + sum(each * len(blocks) for each, blocks in list(_blocks.items())) <= MOST_BYTES
-
-    for each, blocks in list(_blocks.items()):
-        if size <= MOST_BYTES and not fits():
-            _blocks[each] = [entry for entry in blocks if not _unused([entry])]
-    return fits()
+    for pool in list(_pools.values()) if size <= MOST_BYTES else ():
+        while pool.ended and size + held_bytes() > MOST_BYTES:
+            with contextlib.suppress(IndexError):  # another thread has taken it
+                del pool.loans[id(pool.ended.popleft().block)]
+    return size + held_bytes() <= MOST_BYTES

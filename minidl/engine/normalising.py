@@ -51,7 +51,7 @@ def scale(layer: Scale, x: Array, following: Sequence[Any], purpose: Purpose) ->
     """BatchNorm's kernels, with no mean and no bias."""
     if not (tensors := values((layer.weight, (layer.features,)))) or x.shape[1] != layer.features:
         return None
-    x, weight, zeros, kernels = channels_last(x), tensors[0], np.zeros_like(tensors[0]), native().batch_norm
+    x, weight, zeros, kernels = channels_last(x), tensors[0].copy(), np.zeros_like(tensors[0]), native().batch_norm
     y, rows = memory.empty(x.shape), x.reshape(-1, layer.features)
     kernels.forward(False, y.reshape(rows.shape), rows, zeros, weight, zeros)
 
@@ -69,7 +69,7 @@ def layer_norm(layer: LayerNorm, x: Array, following: Sequence[Any], purpose: Pu
     tensors = values((layer.weight, (features,)), (layer.bias, (features,)))
     if not tensors or not 0 < abs(axis) < x.ndim or x.shape[axis] != features:
         return None
-    x_shape, (weight, bias), moved = x.shape, tensors, np.moveaxis(x, axis, -1).shape
+    x_shape, weight, bias, moved = x.shape, purpose.kept(tensors[0]), tensors[1], np.moveaxis(x, axis, -1).shape
 
     def as_rows(array: Array) -> Array:
         return channels_last(np.moveaxis(array, axis, 1)).reshape(-1, features)

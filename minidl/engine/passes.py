@@ -1,13 +1,12 @@
 """One batch's way through a net: each layer runs its stand-in if it has one, and otherwise its own code."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..backend import Array, on_its_device
+from ..backend import Array, array_module, on_its_device
 from ..layers import activations, affine, convolution, fourier, normalisation, pooling, scaling, shapes, transposed
 from ..layers.base import Layer, checked_forward
 from ..layers.branches import Concat, Residual, ResNetBlock, summed_gradients
@@ -17,6 +16,7 @@ from ..layers.tensors import Shape, checked_dy
 from ..validation import as_floats
 from . import convolving, gpu, normalising, stand_ins
 from .auto import AutoConv
+from .originals import has_own_methods, is_unchanged, look_again
 from .stand_ins import Done, Purpose, as_cache, checked_cache, is_next
 from .switch import PASS, is_off, is_worth_it, native, suits
 
@@ -42,8 +42,7 @@ GPU_STAND_INS: dict[type, Callable[..., Done | None]] = {
     pooling.MaxPool: gpu.max_pool,
 }
 WEIGHTED = {*METHODS, affine.Affine}
-_passes = operator.attrgetter("forward", "backward", "backward_params", "__call__")
-_AS_WRITTEN = {kind: _passes(kind) for kind in (*STAND_INS, Concat, Frozen, Residual, ResNetBlock, Sequential)}
+KNOWN = {*STAND_INS, Concat, Frozen, Residual, ResNetBlock, Sequential}
 
 
 class Wrapper(Layer):
@@ -65,17 +64,9 @@ def uncompiled(net: Any) -> Layer:
 
 
 def is_as_written(layer: Layer) -> bool:
-    """False for a user's layer, a subclass, and a layer with a method replaced on the object or on its class."""
-    return _AS_WRITTEN.get(type(layer)) == _passes(type(layer)) and not has_own_methods(layer)
-
-
-def has_own_methods(layer: Any) -> bool:
-    return not _method_names(layer.__class__).isdisjoint(vars(layer))
-
-
-@functools.cache
-def _method_names(kind: Any) -> set[str]:
-    return {name for name in dir(kind) if callable(getattr(kind, name))}
+    """False for a user's layer, a subclass, and a layer whose code has been edited or replaced."""
+    kind: type = type(layer)
+    return kind in KNOWN and is_unchanged(kind) and not has_own_methods(layer)
 
 
 def stood_in_for(layer: Any) -> list[Layer]:
@@ -91,6 +82,7 @@ class Pass:
     """Even where the engine declines, inference drops each cache as it goes."""
 
     def __init__(self, net: Layer, x_shape: Shape, purpose: Purpose):
+        look_again()
         self.purpose, self.wanted = purpose, is_worth_it(net, x_shape, PASS)
 
     def takes(self, x: Array) -> bool:
@@ -107,7 +99,7 @@ class Pass:
             return self._row(layer, x)
         if kind is Residual:
             return self._residual(layer, x, following)
-        if kind is ResNetBlock and _AS_WRITTEN[Residual] == _passes(Residual):
+        if kind is ResNetBlock:
             return self._resnet_block(layer, x)
         if kind is Concat:
             return self._concat(layer, x)
@@ -169,12 +161,11 @@ class Pass:
         return Done(y, backward)
 
     def _resnet_block(self, layer: ResNetBlock, x: Array) -> Done:
-        relu = activations.ReLU()
-        y, sum_back, count = self._residual(layer, x, [relu])
+        y, back, count = self._residual(layer, x, [activations.ReLU()])
         if count == 2:
-            return Done(y, sum_back)
-        y, relu_back, _ = self._run(relu, True, y, ())
-        return Done(y, lambda dy, need_dx: sum_back(relu_back(dy, True), need_dx))
+            return Done(y, back)
+        y = array_module(y).maximum(y, 0)
+        return Done(y, lambda dy, need_dx: back(checked_dy(dy, y.shape, y) * (y > 0), need_dx))
 
     def _residual(self, layer: Residual, x: Array, following: Sequence[Layer | None]) -> Done:
         body = _blaming("body", layer.body, self.run, layer.body, x)

@@ -32,6 +32,11 @@ class Done(NamedTuple):
 class Purpose(NamedTuple):
     training: bool = True  # whether a backward pass may follow
     prepared: dict[Any, Any] | None = None  # weights in the kernels' form, if they cannot change between passes
+    backward_first: bool = False  # whether backward is sure to come before the weights change
+
+    def kept(self, weight: Array) -> Array:
+        """For ``backward``, which must use the weights that ``forward`` did."""
+        return weight.copy() if self.training and not self.backward_first else weight
 
 
 def as_cache(done: Done, owner: Any) -> tuple[Array, Any]:
@@ -128,7 +133,7 @@ def affine(layer: Affine, x: Array, following: Sequence[Any], purpose: Purpose) 
     tensors = values((layer.weight, (layer.out_features, layer.in_features)), (layer.bias, (layer.out_features,)))
     if not tensors or x.shape[-1] != layer.in_features:
         return None
-    (weight, bias), relu = tensors, is_next(following, ReLU)
+    weight, bias, relu = purpose.kept(tensors[0]), tensors[1], is_next(following, ReLU)
     x_shape, y_shape, x = x.shape, (*x.shape[:-1], len(weight)), np.ascontiguousarray(x).reshape(-1, x.shape[-1])
     y = memory.empty((len(x), len(weight)))
     native().affine.forward(relu, y, x, weight, bias)

@@ -15,9 +15,9 @@ from ..backend import Array, array_module, on_its_device
 from ..optim import SGD, Adam, AdamW, Optimizer
 from ..validation import require_float
 from . import gpu
+from .originals import has_own_methods, is_original
 from .switch import in_large_job, is_off, native, suits
 
-_AS_WRITTEN: dict[type, object] = {kind: (kind.step, kind.update) for kind in (SGD, Adam, AdamW)}
 _NATIVE = f"{__package__}.native"  # an update alone is never worth importing it for
 _layout = operator.attrgetter("shape", "__class__", "dtype", "flags.c_contiguous", "flags.writeable")
 LEAST_NUMBERS = 1 << 12
@@ -63,9 +63,9 @@ def _sum_of_squares(grad: Array) -> float:
 
 def _arrays(optimizer: Optimizer) -> list[Array]:
     """Empty, unless the optimizer is as we wrote it."""
-    kind = type(optimizer)
-    ours = _AS_WRITTEN.get(kind) == (kind.step, kind.update) and vars(optimizer).keys().isdisjoint(("step", "update"))
-    if not ours or is_off():
+    if is_off() or type(optimizer) not in (SGD, Adam, AdamW) or not is_original(type(optimizer)):
+        return []
+    if has_own_methods(optimizer):
         return []
     return [a for p, state in zip(optimizer.params, optimizer._state) for a in (p.value, p.grad, *state.values())]
 

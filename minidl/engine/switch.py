@@ -9,11 +9,13 @@ import contextvars
 import functools
 import importlib
 import math
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
+from tqdm import tqdm
 
 from ..backend import Array
 from ..layers.base import Layer
@@ -50,6 +52,12 @@ def switched_off(off: bool = True) -> contextlib.AbstractContextManager[object]:
 
 def is_off() -> bool:
     return _switch.off._is_owned()
+
+
+@functools.cache
+def notice(message: str) -> None:
+    """Say it once, above any progress bar."""
+    tqdm.write(f"minidl: {message}", sys.stderr)
 
 
 def suits(array: Array) -> bool:

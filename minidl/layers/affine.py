@@ -27,7 +27,7 @@ class Affine(Layer):
         rows = dy.reshape(-1, self.out_features)
         self.weight.grad += rows.T @ x.reshape(-1, self.in_features)
         if self.bias:
-            self.bias.grad += rows.sum(axis=0)
+            self.bias.grad += rows.sum(axis=0, dtype="float64")  # a long sum in float32 loses digits
         return dy @ weight
 
     def check_shape(self, x: Array) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..backend import Array, device_of, move, on_its_device, resolve_device, to_numpy, using
 from ..validation import as_numbers, require_int
+from .assignment import check_assignment
 from .description import constructor_call, table
 from .mode import eval_mode
 from .tensors import Buffer, Parameter, Shape
@@ -56,6 +57,10 @@ class Layer:
             cls.backward_params = Layer.backward_params  # type: ignore[method-assign]
 
     # What a layer holds
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        check_assignment(self, name, value, Buffer)
+        super().__setattr__(name, value)
 
     def walk(self, *, trainable: bool = False) -> Iterator[tuple[str, "Layer | Buffer"]]:
         """Every layer, parameter and buffer inside this one, by name, in order of definition and with repeats."""

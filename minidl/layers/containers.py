@@ -43,7 +43,7 @@ class Sequential(Layer):
 
     def backward_params(self, dy: Array, caches: list[Any]) -> None:
         """Go back only as far as the first layer that has anything to learn."""
-        if getattr(self.backward, "__qualname__", "") != "Sequential.backward":  # somebody's own must not be skipped
+        if getattr(self.backward, "__func__", None) is not _BACKWARD:  # somebody's own must not be skipped
             return super().backward_params(dy, caches)
         steps = list(itertools.dropwhile(lambda step: not step[1].parameters(), self._steps(caches)))
         while steps:
@@ -118,6 +118,9 @@ class Sequential(Layer):
 
     def __len__(self) -> int:
         return len(self.layers)
+
+
+_BACKWARD = Sequential.backward
 
 
 class Frozen(Layer):

@@ -74,7 +74,7 @@ class ConvBase(Layer):
         """Add the bias's gradient. Returns the checked ``dy``, and zeros for ``dx``."""
         dy = checked_dy(dy, self.output_shape(x.shape), x)
         if self.bias:
-            self.bias.grad += dy.sum(axis=(0, *range(2, dy.ndim)))
+            self.bias.grad += dy.sum(axis=(0, *range(2, dy.ndim)), dtype="float64")
         return dy, array_module(x).zeros(x.shape, x.dtype)
 
     def pieces(self, x: Array, scratch: Callable[..., int]) -> Iterator[Piece]:

@@ -6,7 +6,7 @@ from ..backend import Array, array_module, on_gpu
 from ..validation import as_numbers, require_int
 from .base import Layer
 from .mode import is_training
-from .tensors import Parameter, checked_dy, checked_inputs, initial
+from .tensors import Parameter, checked_dy, checked_x, initial
 
 
 class Embedding(Layer):
@@ -23,7 +23,8 @@ class Embedding(Layer):
                 f"expected whole numbers, got {x.dtype}: pass x.astype(int), with no other layer before this one"
             )
         x = x.astype("int64", copy=False)
-        weight, known = checked_inputs(x, self.weight)[1], (x >= 0) & (x < self.count)
+        checked_x(x, self.weight)
+        weight, known = self.weight.value, (x >= 0) & (x < self.count)
         if on_gpu(x) and is_training():  # looking would make the GPU wait, so a wrong number gives NaN, which stops fit
             return xp.where(known[..., None], weight[x], math.nan), x
         if not known.all():
@@ -32,5 +33,9 @@ class Embedding(Layer):
 
     def backward(self, dy: Array, x: Array) -> None:
         """``grad[x] += dy`` would count a number that appears twice only once."""
-        dy = checked_dy(dy, (*x.shape, self.features), self.weight.grad)
-        array_module(x).add.at(self.weight.grad, x, dy)
+        xp, dy = array_module(x), checked_dy(dy, (*x.shape, self.features), self.weight.grad)
+        # The rows in use. Finding them would make a GPU wait.
+        rows, places = (xp.arange(self.count), x) if on_gpu(x) else xp.unique(x, return_inverse=True)
+        sums = xp.zeros((len(rows), self.features), "float64")
+        xp.add.at(sums, places.reshape(x.shape), dy.astype("float64"))
+        self.weight.grad[rows] += sums

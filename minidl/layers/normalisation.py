@@ -53,7 +53,7 @@ class BatchNorm(Layer):
         xp = array_module(mean)
         finite = xp.isfinite(variance).all()
         for running, value in (self.running_mean, mean), (self.running_var, variance * (count / (count - 1))):
-            running.value[...] = xp.where(finite, running.value + self.momentum * (value - running.value), running.value)
+            running.value += xp.where(finite, self.momentum * (value - running.value), 0)
 
 
 class LayerNorm(Layer):
@@ -72,8 +72,8 @@ class LayerNorm(Layer):
                 f"expected {self.features} features along axis {self.axis}, after the samples; got {x.shape}"
             )
         x = x.swapaxes(self.axis, -1)
-        centred = x - x.mean(axis=-1, keepdims=True)
-        deviation = array_module(x).sqrt((centred**2).mean(axis=-1, keepdims=True) + self.eps)
+        centred = (x - _mean(x)).astype(x.dtype)
+        deviation = array_module(x).sqrt(_mean(centred**2) + self.eps).astype(x.dtype)
         normal = centred / deviation
         return (weight * normal + bias).swapaxes(self.axis, -1), (normal, deviation, weight)
 
@@ -83,12 +83,15 @@ class LayerNorm(Layer):
         self.bias.grad += _sum(dy)
         self.weight.grad += _sum(dy * normal)
         dnormal = dy * weight  # less the part that would only move the mean or the variance
-        dnormal = (
-            dnormal - dnormal.mean(axis=-1, keepdims=True) - normal * (dnormal * normal).mean(axis=-1, keepdims=True)
-        )
+        dnormal = dnormal - _mean(dnormal).astype(dy.dtype) - normal * _mean(dnormal * normal).astype(dy.dtype)
         return (dnormal / deviation).swapaxes(self.axis, -1)
 
 
 def _sum(x: Array) -> Array:
     """Over all axes but the last. A float32 total of a million values would lose half of its digits."""
     return x.sum(axis=tuple(range(x.ndim - 1)), dtype="float64").astype(x.dtype)
+
+
+def _mean(x: Array) -> Array:
+    """Along the last axis, in float64. Dividing by a small deviation would magnify float32's rounding."""
+    return x.mean(axis=-1, keepdims=True, dtype="float64")

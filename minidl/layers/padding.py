@@ -39,12 +39,12 @@ class Pad(Layer):
         if self.mode == "zeros":
             return unpad(dy, sides)
         for axis, (before, after) in enumerate(sides, 2):
-            size, copies = shape[axis], dy.swapaxes(0, axis)
+            size, copies = shape[axis], dy.swapaxes(0, axis).astype("float64", copy=False)
             sources, dx = self._sources(y, size, (before, after)), copies[before : before + size].copy()
             for edge in slice(before), slice(before + size, None):
                 array_module(y).add.at(dx, sources[edge], copies[edge])
             dy = dx.swapaxes(0, axis)
-        return dy
+        return dy.astype(y.dtype, copy=False)
 
     def _sources(self, like: Array, size: int, side: tuple[int, int]) -> Array:
         """Along one axis, the pixel that each padded one is a copy of."""

@@ -50,27 +50,29 @@ class AvgPool(_Pool):
         x, window = as_floats(x), self.window
         taps = window.taps(window.output_size(x.shape))
         padded = pad(x, window.padding)
-        y = sum(padded[tap] for tap in taps) / len(taps)
+        total = array_module(x).zeros(padded[taps[0]].shape, "float64")
+        for tap in taps:
+            total += padded[tap]
+        y = (total / len(taps)).astype(x.dtype)
         return y, (y, padded.shape)
 
     def backward(self, dy: Array, cache: tuple[Array, Shape]) -> Array:
         y, padded_shape = cache
         taps = self.window.taps(y.shape[2:])
         share = checked_dy(dy, y.shape, y) / len(taps)
-        dpadded = array_module(y).zeros(padded_shape, y.dtype)
+        dpadded = array_module(y).zeros(padded_shape, "float64")
         for tap in taps:
             dpadded[tap] += share
-        return unpad(dpadded, self.window.padding)
+        return unpad(dpadded, self.window.padding).astype(y.dtype)
 
 
 class GlobalAvgPool(Layer):
     """The mean of each map: ``(N, C, ...)`` to ``(N, C)``."""
 
     def forward(self, x: Array) -> tuple[Array, tuple[Array, Shape]]:
-        y = x = as_floats(x)
+        x = as_floats(x)
         require_maps(x)
-        while y.ndim > 2:  # short sums lose less to rounding than one long one
-            y = y.mean(axis=-1)
+        y = x.mean(axis=tuple(range(2, x.ndim)), dtype="float64").astype(x.dtype)
         return y, (y, x.shape)
 
     def backward(self, dy: Array, cache: tuple[Array, Shape]) -> Array:
@@ -97,4 +99,5 @@ class Upsample(Layer):
 
     def backward(self, dy: Array, cache: tuple[Array, list[int]]) -> Array:
         y, with_repeats = cache
-        return checked_dy(dy, y.shape, y).reshape(with_repeats).sum(axis=tuple(range(3, len(with_repeats), 2)))
+        repeats = checked_dy(dy, y.shape, y).reshape(with_repeats)
+        return repeats.sum(axis=tuple(range(3, repeats.ndim, 2)), dtype="float64").astype(y.dtype)

@@ -108,7 +108,7 @@ class SpectralConv(Layer):
         dY = _to_complex(dy)
         self.weight.grad += _to_parts(einsum("ncuv,nfuv->fcuv", X, dY.conj(), optimize=True))
         if self.bias:
-            self.bias.grad += dy.sum(axis=0)
+            self.bias.grad += dy.sum(axis=0, dtype="float64")
         return _to_parts(einsum("nfuv,fcuv->ncuv", dY, W, optimize=True))
 
 

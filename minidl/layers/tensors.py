@@ -11,12 +11,16 @@ import numpy as np
 from ..backend import Array, array_module, device_of, on_its_device
 from ..randomness import rng
 from ..validation import as_floats, as_numbers, refuse_raw_pixels
+from .assignment import Habit, StaysFloat
 
 Shape = tuple[int, ...]
 
 
 class Buffer:
     """A ``value`` that is saved and moved with its layer, but not trained."""
+
+    value: Array = StaysFloat()
+    data, requires_grad, trainable = Habit(), Habit(), Habit()
 
     @on_its_device
     def __init__(self, value: Array):
@@ -63,18 +67,23 @@ def rebuilding(shapes: Iterable[Shape], build: Callable[[], Any]) -> Any:
 
 
 def checked_inputs(x: Array, weight: Buffer, *others: Buffer | None) -> list[Array]:
-    """``x`` and the tensors' values in the wider of their float types, checked to be on one device."""
+    """``x``, and copies of the tensors' values in its type. A cache that holds those outlasts an optimizer's step."""
+    x = checked_x(x, weight)
+    return [x, *(None if tensor is None else tensor.value.astype(x.dtype) for tensor in (weight, *others))]
+
+
+def checked_x(x: Array, weight: Buffer) -> Array:
+    """``x`` in the wider of its own and the weight's float types, checked to be on the weight's device."""
     x = as_numbers(x)
-    refuse_raw_pixels(x)
+    if x.dtype == np.uint8:
+        refuse_raw_pixels(x)
     if x.device != weight.value.device:
         here, there = device_of(x), device_of(weight.value)
         raise ValueError(
             f'the input is on "{here}" but the parameters are on "{there}": '
             f'use to_device(x, "{there}") or net.to("{here}")'
         )
-    dtype = np.dtype(np.float64) if x.dtype.kind == "f" and x.dtype.itemsize >= 8 else weight.value.dtype
-    values = [x, weight.value, *(None if other is None else other.value for other in others)]
-    return [None if value is None else value.astype(dtype, copy=False) for value in values]
+    return x.astype(np.float64 if x.dtype.kind == "f" and x.dtype.itemsize >= 8 else weight.value.dtype, copy=False)
 
 
 def checked_dy(dy: Array, shape: Shape, like: Array = None) -> Array:
@@ -84,6 +93,6 @@ def checked_dy(dy: Array, shape: Shape, like: Array = None) -> Array:
         raise ValueError(f"expected dy of the output's shape {shape}, got {dy.shape}")
     if like is None:
         return as_floats(dy)
-    if device_of(dy) != device_of(like):
+    if dy.device != like.device:
         raise ValueError(f'dy is on "{device_of(dy)}" but the output was on "{device_of(like)}": use to_device')
     return dy.astype(like.dtype, copy=False)

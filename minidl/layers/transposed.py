@@ -66,7 +66,7 @@ class ConvTranspose(Layer):
             self.weight.grad[piece.kernels] += (maps.reshape(len(maps), -1) @ cols).reshape(filters.shape)
             dmaps += (filters.reshape(len(maps), -1) @ cols.T).reshape(maps.shape)
         if self.bias:
-            self.bias.grad += dy.sum(axis=(0, *range(2, dy.ndim)))
+            self.bias.grad += dy.sum(axis=(0, *range(2, dy.ndim)), dtype="float64")
         return dx
 
     @property

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..backend import Array
+from ..checking import bare_arrays
 from ..classes import head, name_outputs, output_names
 from ..engine import uncompiled
 from ..layers.affine import Affine
@@ -31,12 +32,19 @@ def save(
     net = uncompiled(net)
     header = model_header(net, classes, input_shape)
     write(path, net.state_dict(), header)
+    warn_of_bare_arrays(net, path)
     try:  # only a warning, and after writing, since an error here would cost the weights of a finished run
         check_limits(header["net"])
         if classes is not None:
             _check_classes(net, len(header["classes"]))
     except ValueError as error:
         warnings.warn(f"wrote {path}, but {error}", stacklevel=2)
+
+
+def warn_of_bare_arrays(net: Layer, path: PathLike) -> None:
+    if names := bare_arrays(net, "biufc"):
+        message = f"{path} will lack {', '.join(names[:4])}: to have an array saved with its layer, wrap it in a Buffer"
+        warnings.warn(message, stacklevel=3)
 
 
 def load(path: PathLike, *, into: Layer | None = None, rename: Callable[[str], str | None] | None = None) -> Layer:

@@ -5,6 +5,7 @@ import contextvars
 import errno
 import os
 import sys
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import IO, TypeVar
@@ -23,7 +24,7 @@ def while_claimed(path: PathLike, function: Callable[[], Result]) -> Result:
         marker.touch()
     with marker.open("ab") as file:
         _markers.add(file)
-        if not _lock(file):
+        if not _lock(file, path):
             raise RuntimeError(f"another run is using {path}: wait for it to end, or choose another path")
         try:
             return contextvars.copy_context().run(function)  # so that a Ctrl-C cannot leave NumPy's warnings off
@@ -32,7 +33,7 @@ def while_claimed(path: PathLike, function: Callable[[], Result]) -> Result:
                 marker.unlink()
 
 
-def _lock(file: IO[bytes]) -> bool:
+def _lock(file: IO[bytes], path: PathLike) -> bool:
     try:
         if sys.platform == "win32":
             import msvcrt
@@ -43,8 +44,11 @@ def _lock(file: IO[bytes]) -> bool:
 
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return os.path.samestat(os.fstat(file.fileno()), os.stat(file.name))  # the last run may have just removed it
-    except OSError as error:  # any other error means a file system without locks, which must not stop the run
-        return error.errno not in (errno.EACCES, errno.EAGAIN, errno.ENOENT)
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EAGAIN, errno.ENOENT):
+            return False
+        warnings.warn(f"cannot lock {path} ({error}), so nothing stops a second run from writing to it", stacklevel=2)
+        return True
 
 
 def _let_go() -> None:

@@ -18,15 +18,15 @@ import safetensors.numpy
 from ..backend import Array, on_gpu
 
 PathLike: TypeAlias = str | os.PathLike[str]
-VERSION = 2
+VERSION = 3
 MOST_HEADER_BYTES = 1 << 24
 RETRY_SECONDS = (0.01, 0.05, 0.25, 1, 2)  # on Windows, a virus scanner or a viewer can hold a file for a moment
 
 
 def write(path: PathLike, tensors: dict[str, Array], header: dict[str, Any]) -> None:
     in_order = {name: np.asarray(array, order="C") for name, array in tensors.items()}  # safetensors ignores strides
-    header = as_json({"version": VERSION, **header, "checksum": _checksum(in_order)})
-    data = safetensors.numpy.save(in_order, {"minidl": json.dumps(header)})
+    header = as_json({"version": VERSION, **header})
+    data = safetensors.numpy.save(in_order, {"minidl": json.dumps(header | {"checksum": _checksum(in_order, header)})})
     if int.from_bytes(data[:8], "little") > MOST_HEADER_BYTES:
         raise ValueError(f"cannot write {path}: its header would be over the limit of {MOST_HEADER_BYTES:,} bytes")
     write_bytes(path, data)
@@ -106,8 +106,10 @@ def _replace(temporary: Path, target: Path) -> None:
     os.replace(temporary, target)
 
 
-def _checksum(tensors: dict[str, Array]) -> int:
-    checksum = 0
+def _checksum(tensors: dict[str, Array], header: dict[str, Any]) -> int:
+    layouts = [[name, tensors[name].dtype.name, tensors[name].shape] for name in sorted(tensors)]
+    others = {key: value for key, value in header.items() if key != "checksum"}
+    checksum = zlib.crc32(json.dumps([others, layouts]).encode()) if header["version"] > 2 else 0
     for name in sorted(tensors):
         checksum = zlib.crc32(tensors[name].astype(tensors[name].dtype.newbyteorder("<"), copy=False).ravel(), checksum)
     return checksum
@@ -141,8 +143,9 @@ def reading(path: PathLike) -> Iterator[tuple[dict[str, Array], dict[str, Any]]]
             if header != {} and header["version"] not in range(1, VERSION + 1):
                 raise ValueError(f"its format is version {header['version']}, later than {VERSION}: upgrade minidl")
             tensors = _tensors(path, stored)
-        if "checksum" in header and header["checksum"] != _checksum(tensors):
-            raise ValueError("it is damaged: its tensors have changed since it was saved")
+        has_checksum = "checksum" in header or header.get("version", 0) > 2
+        if has_checksum and header.get("checksum") != _checksum(tensors, header):
+            raise ValueError("it is damaged: its tensors or its header have changed since it was saved")
         yield tensors, header
 
 

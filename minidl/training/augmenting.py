@@ -4,13 +4,14 @@ import contextvars
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..backend import Array, array_module, on_its_device, to_numpy
+import numpy as np
+
+from ..backend import Array, array_module, to_numpy
 from ..data.augment import Motion, motions
 from ..data.dataset import Dataset
-from ..losses import are_probabilities
 
 
 class Augmenter:
@@ -18,9 +19,8 @@ class Augmenter:
 
     def __init__(self, augment: Callable[..., Any], train: Dataset):
         self.augment, self.train, self.paired = augment, train, _needs_two_arguments(augment)
-        flattened = train.x.ndim == 4 and train.y.shape[1:] == (math.prod(train.x.shape[1:]),)
-        flattened = flattened and not are_probabilities(to_numpy(train.y[:64])).all()  # as many classes as pixels
-        self.target_shape = train.x.shape[1:] if flattened else train.y.shape[1:]
+        sizes = [(math.prod(train.x.shape[axis:]),) for axis in (1, 2)] if train.x.ndim == 4 else []
+        self.maybe_flat = train.y.shape[1:] in sizes and train.y.shape[1] != len(train.classes or ())
 
     def __call__(self, x: Array, y: Array) -> tuple[Array, Array]:
         if self.paired:
@@ -28,16 +28,16 @@ class Augmenter:
             if not (isinstance(pair, tuple) and len(pair) == 2):
                 raise TypeError(f"augment(x, y) must return (x, y), got a {type(pair).__name__}")
             return pair
-        if len(self.target_shape) < 2:
+        if y.ndim < 3 and not self.maybe_flat:
             return self._one_argument(x), y
         made: list[Motion] = []
         context = contextvars.copy_context()
         context.run(motions.set, made)
         changed, moved = context.run(self._one_argument, x.copy()), y
         for motion in made:
-            self._require_picture(motion, len(y))
-            pictures = moved.reshape(len(y), -1, *self.target_shape[-2:])
-            moved = motion.apply(pictures, nearest=self._holds_classes).reshape(y.shape)
+            if self.maybe_flat and (motion.same_view or self._is_the_input):
+                moved = moved.reshape(len(y), -1, *x.shape[2:])
+            moved = motion.apply_to_targets(moved, nearest=self._holds_classes).reshape(y.shape)
         if made and changed.shape == x.shape:  # augment may have kept some samples as they were
             kept = (changed == x).reshape(len(x), -1).all(axis=1)
             moved = array_module(y).where(kept.reshape(-1, *[1] * (y.ndim - 1)), y, moved)
@@ -48,31 +48,20 @@ class Augmenter:
             raise TypeError("augment(x) must return one array; to change the targets too, make y a required argument")
         return changed
 
-    def _require_picture(self, motion: Motion, samples: int) -> None:
-        (height, width), (rows, cols) = motion.size, self.target_shape[-2:]
-        in_scale = rows * width == cols * height and max(rows, height) % min(rows, height) == 0 and min(rows, cols) > 2
-        if samples != len(motion.angle) or not (in_scale or (rows, cols) == motion.size):
-            raise ValueError(
-                f"RandomAffine moved {len(motion.angle)} images of {height}x{width}, but cannot move {samples} targets "
-                f"of shape {self.target_shape} alike: make them pictures of the same view, at a whole multiple or "
-                "fraction of that size; or, if they must stay where they are, pass RandomAffine(move_targets=False)"
-            )
+    @functools.cached_property
+    def _is_the_input(self) -> bool:
+        x, y = self.train.x, self.train.y
+        return x.size == y.size and all(np.array_equal(a.ravel(), b.ravel()) for a, b in self._on_host())
 
     @functools.cached_property
     def _holds_classes(self) -> bool:
-        """Class numbers must not be blended, even if they are stored as floats."""
-        return _holds_classes(self.train.x, self.train.y)
+        """Whole numbers are never blended, even if they are stored as floats, unless they are the input itself."""
+        if self.train.y.dtype.kind != "f":
+            return True
+        return not self._is_the_input and not any((y % 1).any() for _, y in self._on_host())
 
-
-@on_its_device
-def _holds_classes(x: Array, y: Array) -> bool:
-    xp = array_module(y)
-    if y.dtype.kind != "f":
-        return True
-    if y.size == x.size and bool((y[:64].reshape(x[:64].shape) == x[:64]).all()):
-        return False
-    whole = all(bool((part == xp.floor(part)).all()) for part in (y[i : i + 256] for i in range(0, len(y), 256)))
-    return whole and (y.ndim == 3 or float(y.max()) > 1)
+    def _on_host(self) -> Iterator[tuple[Array, Array]]:
+        return ((to_numpy(x), to_numpy(y)) for x, y in self.train.batches(256))
 
 
 def _needs_two_arguments(function: Callable[..., Any]) -> bool:

@@ -14,12 +14,13 @@ from ..layers.base import Layer, matching_state
 from ..layers.tensors import Parameter
 from ..optim import Optimizer, Rate
 from ..randomness import rng
-from ..storage import OPTIMIZER, model_header, model_state
+from ..storage import OPTIMIZER, model_header, model_state, warn_of_bare_arrays
 from ..storage.architecture import with_defaults
-from ..storage.files import PathLike, as_json, check_writable, reading, write
+from ..storage.files import VERSION, PathLike, as_json, check_writable, reading, write
 from .best import Best
 from .identity import difference
 from .metrics import Record
+from .settings import settings_in
 
 OPTIONAL = "patience", "watch", "metric"  # a file that does not mention them was made without them
 LATEST = OPTIMIZER + "latest/"  # with early stopping the model is the best epoch's, and the latest weights go here
@@ -35,14 +36,27 @@ class Checkpoint:
         optimizer: Optimizer,
         shape: tuple[int, ...],
         run: dict[str, Any],
+        functions: dict[str, Any],
         best: Best | None,
     ):
         self.path, self.net, self.optimizer, self.best = path, net, optimizer, best
+        warn_of_bare_arrays(net, path)
         names = {tensor: name for name, tensor in net.tensors().items()}
         if any(parameter not in names for parameter in optimizer.params):
             raise ValueError("a checkpoint holds one net, but the optimizer also has parameters from outside it")
         settings = optimizer.settings() | {"parameters": [names[parameter] for parameter in optimizer.params]}
         self.header = as_json(model_header(net, None, shape) | {"optimizer": settings, "run": run})
+        self.functions = functions
+        self.settings = self._present_settings()
+
+    def _present_settings(self) -> dict[str, Any]:
+        return as_json(dict(pair for name, function in self.functions.items() for pair in settings_in(function, name)))
+
+    def _steady_settings(self) -> dict[str, Any]:
+        """A number that changes in the course of a run, as in a log or a counter, is no setting."""
+        now = self._present_settings()
+        self.settings = {key: x for key, x in self.settings.items() if not difference(x, now.get(key), key)}
+        return self.settings
 
     def write(self, records: list[Record], stopped: bool = False) -> None:
         extra = {OPTIMIZER + name: array for name, array in self.optimizer.state_dict().items()}
@@ -53,6 +67,7 @@ class Checkpoint:
             "classes": self.net.classes,
             "generator": rng().bit_generator.state,
             "records": [dataclasses.asdict(record) for record in records],
+            "settings": self._steady_settings(),
             "stopped": stopped,
             "watched": self.best and self.best.values(records),
             "lr": _known_by(self.optimizer.lr, last),
@@ -95,7 +110,7 @@ class Checkpoint:
             self.optimizer.lr = header["lr"]
         for group, lr in zip(self.optimizer.groups, header.get("group_lrs", ())):
             group.update({"lr": lr} if isinstance(lr, float | int) else {})
-        self.header["optimizer"] = header["optimizer"]
+        self.header["optimizer"], self.settings = header["optimizer"], header.get("settings", self.settings)
         return records, header.get("stopped", False)
 
     def _mismatch(self, header: dict[str, Any], tensors: dict[str, Array]) -> str | None:
@@ -107,19 +122,22 @@ class Checkpoint:
         for then, left, group in zip(optimizer.get("groups", ()), header.get("group_lrs", ()), self.optimizer.groups):
             then.update({"lr": left} if left is not None and left == group.get("lr") else {})
         run = header["run"] if "run" in header else self._first_format_run(header, tensors)
+        run = {name: run.get(name, None if name in OPTIONAL else value) for name, value in now["run"].items()}
+        notes = header["notes"]
+        if notes and header["version"] < VERSION:  # a later release's examples may note more
+            notes = (now["notes"] or {}) | notes
         for what, then, key in [
             ("network", with_defaults(header["net"]), "net"),
             ("optimizer", optimizer, "optimizer"),
-            ("run", header["notes"], "notes"),
-            (
-                "run",
-                {name: run.get(name, None if name in OPTIONAL else value) for name, value in now["run"].items()},
-                "run",
-            ),
+            ("run", notes, "notes"),
+            ("run", run, "run"),
             ("run", header["input_shape"], "input_shape"),
         ]:
             if detail := difference(then, now[key], key):
                 return f"{what} ({detail})"
+        for key, then in header.get("settings", {}).items():
+            if detail := difference(then, self.settings.get(key), key):
+                return f"run ({detail})"
         trained = set(self.optimizer.params)
         for name, tensor in self.net.tensors().items() if "run" in header else ():
             fixed = isinstance(tensor, Parameter) and tensor not in trained

@@ -11,15 +11,17 @@ from tqdm import tqdm
 from .. import engine
 from ..backend import Array, device_of, has_room, move
 from ..classes import matched, name_outputs, names_to_train
-from ..data.dataset import Dataset
+from ..data.dataset import Dataset, is_renumbered
 from ..layers.base import Layer, checked_forward, placement
 from ..layers.normalisation import BatchNorm
 from ..optim import Optimizer
 from ..validation import in_type
 from .augmenting import Augmenter
+from .freezing import sparing_frozen
 from .guard import Guard, guard_for
 from .inference import default_batch_size, measure
 from .metrics import Loss, Meter, Metric, Record, Score
+from .mistakes import BY_NUMBER, check_optimizer, for_renumbered, warn_of_float64, warn_of_spent_schedule
 from .ranks import Ranks
 
 REPORT_SECONDS = 0.25  # between readings of the loss, each of which makes a GPU wait
@@ -43,12 +45,17 @@ class Trainer:
     ):
         self.net, self.optimizer, self.batch_size, self.ranks = net, optimizer, batch_size, ranks
         self.device, self.dtype = placement(net, train.x)
-        self.compile, self.model = compile, engine.compile(net) if compile else net
+        self.compile, self.model = compile, engine.for_steps(net) if compile else net
         with engine.switched_off():
             self.classes = ranks.gather(names_to_train(net, train))[0]
-        train = train.numbered_as(self.classes)
+        given, train = train.classes or [], train.numbered_as(self.classes)
+        if renumbered := is_renumbered(given, self.classes):
+            loss, metric = for_renumbered(loss, metric, given, self.classes)
         self.meter, self.train = Meter(loss, train, metric), _on_device_if_room(train, self.device)
         self.augment = Augmenter(augment, train) if augment else None
+        if renumbered and self.augment and self.augment.paired:
+            raise ValueError(BY_NUMBER.format("an augment(x, y) perhaps", given, self.classes))
+        self.warned = False
         self.pooled_loss = ranks.size > 1 and not self.meter.adds_up  # then each rank applies it to the whole batch
         self.held_out = None
         if validation is not None:
@@ -62,6 +69,20 @@ class Trainer:
     def epoch(self, epoch: int, epochs: int, progress: bool) -> Record:
         self.ranks.follow_first()
         started = time.perf_counter()
+        check_optimizer(self.net, self.optimizer)  # again, since on_epoch may have changed the net
+        warn_of_spent_schedule(self.optimizer, len(_cuts(len(self.train), self.batch_size)))
+        guard = sparing_frozen(self.net, self.optimizer, lambda: self._train(epoch, epochs, progress))
+        self.ranks.follow_first()  # for its buffers
+        trained, tested = self._score(self.meter, self.pooled_loss), Score(None, None)
+        if self.held_out:
+            validation, meter, size = self.held_out
+            measure(self.net, validation, meter, size, self.compile)
+            tested = self._score(meter)
+            guard.require_finite("validation loss", tested.loss)
+        record = Record(epoch, *trained, *tested, time.perf_counter() - started, trained.metric, tested.metric)
+        return self.ranks.gather(record)[0]
+
+    def _train(self, epoch: int, epochs: int, progress: bool) -> Guard:
         guard = guard_for(self.net, self.optimizer, epoch)
         self.meter.reset()
         try:
@@ -72,15 +93,15 @@ class Trainer:
         except BaseException:
             guard.undo()
             raise
-        self.ranks.follow_first()  # for its buffers
-        trained, tested = self._score(self.meter, self.pooled_loss), Score(None, None)
-        if self.held_out:
-            validation, meter, size = self.held_out
-            measure(self.net, validation, meter, size, self.compile)
-            tested = self._score(meter)
-            guard.require_finite("validation loss", tested.loss)
-        record = Record(epoch, *trained, *tested, time.perf_counter() - started, trained.metric, tested.metric)
-        return self.ranks.gather(record)[0]
+        finally:
+            guard.zero_gradients()
+        return guard
+
+    def scheduled_rates(self) -> str:
+        """For a line of progress: what each schedule gave for the last step."""
+        rates = [group.get("lr", self.optimizer.lr) for group in self.optimizer.groups]
+        shown = dict.fromkeys(f"{lr(self.optimizer.steps - 1):.3g}" for lr in rates if callable(lr))
+        return f" | rate {', '.join(shown)}" if shown else ""
 
     def _score(self, meter: Meter, pooled: bool = False) -> Score:
         return meter.merged(self.ranks.gather(meter.totals())[: 1 if pooled else None]).score()
@@ -104,7 +125,7 @@ class Trainer:
                 if time.perf_counter() - reported > REPORT_SECONDS:
                     guard.check()
                     if not bar.disable:
-                        bar.set_postfix_str(str(self.meter.so_far()), refresh=False)
+                        bar.set_postfix_str(f"{self.meter.so_far()}{self.scheduled_rates()}", refresh=False)
                     reported = time.perf_counter()
         guard.check()
 
@@ -112,8 +133,13 @@ class Trainer:
         """Returns how much they weigh beside those of other ranks."""
         output = cache = None
         if len(x):  # a rank's share may be empty
-            x, y = self.augment(x, y) if self.augment else (x, y)
+            if self.augment:
+                x, y = self.augment(x, y)
+                x = in_type(x, self.dtype) if hasattr(x, "dtype") else x
             output, cache = checked_forward(self.model, x)
+            if not self.warned:
+                self.warned = True
+                warn_of_float64(self.net, x, output)
             if self.augment and self.augment.paired and self.device == "cpu":  # it may have made new labels
                 self.meter.check_labels(y, output)
             if self.held_out:  # to refuse bad labels now, and not after an epoch

@@ -32,6 +32,8 @@ class Guard:
         self._remember()
 
     def _check_step(self, squared_gradient: float) -> None:
+        if math.isinf(squared_gradient) and self.optimizer.clip is not None:  # which takes the norm in float64
+            squared_gradient = (peak := _largest(parameter.grad for parameter in self.optimizer.params)) * peak
         self.require_finite("squared gradient", squared_gradient)
         self._check_buffers()
 
@@ -48,8 +50,8 @@ class Guard:
         """Look at what is too slow to look at on each step."""
         self.require_finite("largest weight", _largest(parameter.value for parameter in self.optimizer.params))
 
-    def undo(self) -> None:
-        self._restore()
+    def zero_gradients(self) -> None:
+        """Those that the optimizer lacks too, which have only piled up."""
         for parameter in {*self.net.parameters(), *self.optimizer.params}:
             with using(device_of(parameter.grad)):
                 parameter.grad.fill(0)
@@ -61,7 +63,7 @@ class Guard:
     def _remember(self) -> None:
         self.values = [copy.deepcopy(buffer.value) for buffer in self.buffers]
 
-    def _restore(self) -> None:
+    def undo(self) -> None:
         for buffer, value in zip(self.buffers, self.values):
             buffer.value = value
 
@@ -70,7 +72,8 @@ class GpuGuard(Guard):
     """Looking would make a GPU wait. So each step goes ahead, and the GPU keeps all as the last good one left it."""
 
     def step(self, loss: Array) -> None:
-        self.lookout.look([parameter.grad for parameter in self.optimizer.params], power=2)
+        grads = [parameter.grad for parameter in self.optimizer.params]
+        self.lookout.look(grads, power=2 if self.optimizer.clip is None else 1)
         engine.step(self.optimizer)
         trained = self._trained()
         self.lookout.look(trained + [buffer.value for buffer in self.watched.values() if on_gpu(buffer.value)])
@@ -92,7 +95,7 @@ class GpuGuard(Guard):
         self.first_step = self.optimizer.steps
         self.lookout = engine.Lookout(self._trained() + [buffer.value for buffer in self.buffers], grads)
 
-    def _restore(self) -> None:
+    def undo(self) -> None:
         trained, copies = self._trained(), self.lookout.copies
         for array, kept in zip(trained, copies):
             array[...] = kept
@@ -105,6 +108,7 @@ def guard_for(net: Layer, optimizer: Optimizer, epoch: int) -> Guard:
     """A step can be taken back only if all that it changes is known, and on one GPU."""
     devices = {device_of(tensor.value) for tensor in (*net.parameters(), *optimizer.params)}
     known = type(optimizer).step is Optimizer.step and type(optimizer).update in (SGD.update, Adam.update, AdamW.update)
+    known = known and engine.is_original(Optimizer)
     return (GpuGuard if known and len(devices) == 1 and devices != {"cpu"} else Guard)(net, optimizer, epoch)
 
 

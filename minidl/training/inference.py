@@ -9,11 +9,12 @@ import numpy as np
 from .. import engine
 from ..backend import Array, device_of, move, to_numpy, using
 from ..classes import matched, output_names
-from ..data.dataset import Dataset
+from ..data.dataset import Dataset, is_renumbered
 from ..layers.base import Layer, placement
 from ..losses import softmax_loss
 from ..validation import in_type, require_int
 from .metrics import Loss, Meter, Metric, Score, labelled
+from .mistakes import check_loss, for_renumbered
 
 MOST_SAMPLES = 256  # in a batch, by default
 MOST_VALUES = {"cpu": 1 << 20, "cuda": 1 << 22}  # of input or target: what the layers make of them is far larger
@@ -44,7 +45,11 @@ def evaluate(
     compile: bool = True,
 ) -> Score:
     """The ``.loss``, ``.accuracy`` and ``.metric`` of a net in eval mode. The batch size does not change them."""
-    dataset = matched(labelled(dataset), output_names(net))
+    check_loss(net, loss)
+    given, classes = labelled(dataset).classes or [], output_names(net)
+    dataset = matched(dataset, classes)
+    if is_renumbered(given, classes):
+        loss, metric = for_renumbered(loss, metric, given, classes)
     size = default_batch_size(net, dataset.x, dataset.y) if batch_size is None else batch_size
     measure(net, dataset, meter := Meter(loss, dataset, metric), size, compile)
     return meter.score()

@@ -4,7 +4,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..backend import using
+import numpy as np
+
+from ..backend import on_gpu, using
 from ..classes import name_outputs
 from ..data.dataset import Dataset
 from ..engine import uncompiled
@@ -19,6 +21,7 @@ from .checkpoint import Checkpoint
 from .epochs import Trainer
 from .identity import describe_rank, describe_run
 from .metrics import Loss, Metric, Record, labelled
+from .mistakes import check_loss, check_optimizer
 from .ranks import Ranks
 
 
@@ -45,7 +48,7 @@ def fit(
 
     ``metric(outputs, targets)`` scores each epoch. ``augment(x)`` or ``augment(x, y)`` changes each training batch.
     With ``patience``, the run ends once ``watch(record)`` has not fallen for so many epochs, and the net gets the best
-    epoch's weights. ``on_epoch(record)`` ends the run by returning true. The ``checkpoint`` is written after each
+    epoch's weights. ``on_epoch(record)`` ends the run by returning ``True``. The ``checkpoint`` is written after each
     epoch, and continued from if it exists. Without ``compile``, only the plain layers run. With an mpi4py
     communicator for ``comm``, its ranks share each batch.
     """
@@ -53,7 +56,7 @@ def fit(
     functions: dict[str, Any] = {"loss": loss, "augment": augment, "metric": metric, "watch": watch}
 
     def start() -> list[Record]:
-        _check(net, optimizer, train, validation, epochs, batch_size, patience, functions)
+        _check(net, optimizer, train, validation, epochs, batch_size, patience, functions | {"on_epoch": on_epoch})
         best = None if patience is None else Best(net, patience, watch)
         if ranks.size > 1 or checkpoint is not None:
             in_use = functions | {"watch": watch if best else None}
@@ -63,7 +66,7 @@ def fit(
         with using(placement(net, train.x)[0]):
             if checkpoint is None or ranks.rank:
                 return go_on(best, [])
-            saved = Checkpoint(checkpoint, net, optimizer, train.x.shape[1:], run, best)
+            saved = Checkpoint(checkpoint, net, optimizer, train.x.shape[1:], run, in_use, best)
             return while_claimed(checkpoint, lambda: resume(best, saved))
 
     def resume(best: Best | None, saved: Checkpoint) -> list[Record]:
@@ -79,27 +82,37 @@ def fit(
     ) -> list[Record]:
         (records, stopped), shown = ranks.gather((records, stopped))[0], progress and not ranks.rank
         trainer = Trainer(net, optimizer, train, validation, int(batch_size), loss, metric, augment, compile, ranks)
-        while len(records) < epochs and not stopped:
-            if any(ranks.gather(best and best.is_out_of_patience(records))):
-                break
-            records.append(trainer.epoch(len(records) + 1, epochs, shown))
+        try:
+            while len(records) < epochs and not stopped:
+                if any(ranks.gather(best and best.is_out_of_patience(records))):
+                    break
+                records.append(trainer.epoch(len(records) + 1, epochs, shown))
+                if best:
+                    best.note(records)
+                if saved:
+                    saved.write(records)
+                if shown:
+                    print(f"{records[-1]}{trainer.scheduled_rates()}", flush=True)
+                ranks.gather(None)  # so that all are well before on_epoch, which may use MPI itself
+                stopped = any(ranks.gather(on_epoch is not None and _is_true(on_epoch(records[-1]))))
+                if saved and (on_epoch is not None or stopped):  # again, with its answer and whatever it has changed
+                    saved.write(records, stopped)
+                if stopped and not ranks.rank:
+                    print(f"on_epoch returned True, so the run stops after epoch {len(records)}", file=sys.stderr)
+        finally:
             if best:
-                best.note(records)
-            if saved:
-                saved.write(records)
-            if shown:
-                print(records[-1], flush=True)
-            ranks.gather(None)  # so that all are well before on_epoch, which may use MPI itself
-            stopped = any(ranks.gather(bool(on_epoch and on_epoch(records[-1]))))
-            if saved and (on_epoch or stopped):  # again, with its answer and with whatever it has changed
-                saved.write(records, stopped)
-        if best:
-            best.restore()
+                best.restore()
         ranks.follow_first()
         name_outputs(net, trainer.classes)
         return records
 
     return ranks.together(start)
+
+
+def _is_true(answer: Any) -> bool:
+    """Python's, NumPy's or CuPy's ``True``. A function that writes a log may return a count, which means nothing."""
+    is_array = isinstance(answer, np.ndarray | np.generic) or on_gpu(answer)
+    return answer is True or (is_array and answer.dtype == bool and answer.size == 1 and bool(answer.all()))
 
 
 def _check(
@@ -118,6 +131,8 @@ def _check(
         labelled(dataset)
     if not set(optimizer.params) & set(net.parameters()):
         raise ValueError("the optimizer has none of this net's parameters: make it from net.parameters()")
+    check_optimizer(net, optimizer)
+    check_loss(net, functions["loss"])
     watches_loss = functions["watch"] is held_out_loss
     if (patience is None and not watches_loss) or (patience and validation is None and watches_loss):
         raise ValueError("early stopping needs patience, and either validation data or something else to watch")

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .. import engine, losses
+from .. import engine, losses, targets
 from ..backend import Array, array_module, device_of, move, on_gpu, on_its_device, to_numpy
 from ..data.dataset import Dataset
 
@@ -19,9 +19,10 @@ Metric: TypeAlias = Callable[[Array, Array], float]
 
 # These losses check each batch's labels on the host. Checking all of them once spares a GPU that trip.
 CHECK_AND_COMPUTE: dict[Any, tuple[Any, Any]] = {
-    losses.softmax_loss: (losses.check_labels, engine.cross_entropy),
-    losses.sigmoid_loss: (losses.check_targets, losses.binary_cross_entropy),
+    losses.softmax_loss: (targets.check_labels, engine.cross_entropy),
+    losses.sigmoid_loss: (targets.check_targets, losses.binary_cross_entropy),
 }
+BUILT_IN = *CHECK_AND_COMPUTE, losses.mse_loss, losses.l1_loss
 TOTALS = "total_loss", "total_weight", "correct", "answers", "mistakes", "corrected"
 
 
@@ -64,11 +65,11 @@ class Meter:
 
     def __init__(self, loss: Loss, dataset: Dataset, metric: Metric | None = None):
         self.labels, self.loss, self.metric = to_numpy(labelled(dataset).y), loss, metric
-        self.kind: Any
-        self.kind, self.options = (loss.func, loss.keywords) if isinstance(loss, functools.partial) else (loss, {})
-        self.built_in = self.kind in (*CHECK_AND_COMPUTE, losses.mse_loss, losses.l1_loss)
-        smoothed_weights = self.options.get("weights") is not None and self.options.get("label_smoothing")
-        self.adds_up = self.built_in and not smoothed_weights  # whether a batch's loss follows from those of its parts
+        self.kind, self.options = kind_and_options(loss)
+        self.built_in = self.kind in BUILT_IN
+        self.original = self.built_in and engine.is_original(self.kind)  # or it must be called as it is
+        self.smoothed_weights = self.options.get("weights") is not None and self.options.get("label_smoothing")
+        self.adds_up = self.original and not self.smoothed_weights  # whether a batch's loss follows from its parts'
         self.unchecked, self.classifying = self.kind in tuple(CHECK_AND_COMPUTE), _are_classes(self.labels)
         self.mistakes: Any = 0  # under a user's loss, in all epochs so far
         self.corrected: Any = 0  # those of them for which it raises the label's output most, and not every output
@@ -87,7 +88,9 @@ class Meter:
             self.check_labels(self.labels, output)
             moved = {k: move(x, device_of(output)) for k, x in self.options.items() if "weight" in k and x is not None}
             self.options = self.options | moved
-            self.loss, self.unchecked = functools.partial(CHECK_AND_COMPUTE[self.kind][1], **self.options), False
+            if self.original:
+                self.loss = functools.partial(CHECK_AND_COMPUTE[self.kind][1], **self.options)
+            self.unchecked = False
 
     def check_labels(self, labels: Array, output: Array) -> None:
         if self.kind in tuple(CHECK_AND_COMPUTE):
@@ -102,16 +105,15 @@ class Meter:
         if self.metric:
             self.batches.append((output, target))
         totals, self.last_weight = (self.total_loss, self.correct), len(output)
-        if self.kind is losses.softmax_loss and (
-            fused := engine.softmax_with_totals(output, target, totals, **self.options)
-        ):
+        softmax = self.kind is losses.softmax_loss
+        if softmax and self.original and (fused := engine.softmax_with_totals(output, target, totals, **self.options)):
             gradient, self.total_loss, self.correct = fused
             self.total_weight, self.answers = self.total_weight + len(output), self.answers + len(output)
             return gradient
         loss, gradient = self.loss(output, target)
         weight, ignore = len(output), self.options.get("ignore")
-        if self.kind is losses.softmax_loss:
-            weight = losses.label_count(output, target, self.options.get("weights"), ignore)
+        if softmax:
+            weight = targets.label_count(output, target, self.options.get("weights"), ignore)
             labels = target if target.ndim < output.ndim else target.argmax(axis=1)
             self._tally((output.argmax(axis=1) == labels) if output.shape[1] > 1 else None, labels, ignore)
         elif self.kind is losses.sigmoid_loss:
@@ -119,7 +121,10 @@ class Meter:
         elif not self.built_in and self.classifying and _scores_classes(output, target):
             self._count(output, target if target.ndim == 1 else target.argmax(axis=1), gradient)
         self.last_weight = weight
-        self.total_loss += array_module(output).asarray(loss).astype(np.float64) * weight
+        summed = array_module(output).asarray(loss).astype(np.float64) * weight
+        if softmax and self.original and self.smoothed_weights:  # then even labels of no weight add to the sum
+            summed = losses.summed_cross_entropy(output, targets.soft_targets(output, target, **self.options))[0]
+        self.total_loss += summed.astype(np.float64, copy=False)
         self.total_weight += weight if isinstance(weight, int) else weight.astype(np.float64)
         return gradient
 
@@ -151,7 +156,7 @@ class Meter:
 
     def so_far(self) -> Score:
         """A user's loss may take labels without wanting the label's output to be the largest, as for an embedding."""
-        loss = float(self.total_loss) / float(self.total_weight)
+        loss = float(self.total_loss) / (float(self.total_weight) or math.inf)  # 0 if no label counts
         if not int(self.answers) or int(self.corrected) < 0.75 * int(self.mistakes):
             return Score(loss, None)
         return Score(loss, math.nan if math.isnan(loss) else int(self.correct) / int(self.answers))
@@ -165,6 +170,10 @@ class Meter:
                 raise TypeError(f"metric(outputs, targets) must return one number, got {value!r}")
             score.metric, self.batches = float(value.item()), []
         return score
+
+
+def kind_and_options(loss: Loss) -> tuple[Any, dict[str, Any]]:
+    return (loss.func, loss.keywords) if isinstance(loss, functools.partial) else (loss, {})
 
 
 def labelled(dataset: Dataset) -> Dataset:
@@ -182,4 +191,4 @@ def _scores_classes(output: Array, target: Array) -> bool:
 def _are_classes(labels: Array) -> bool:
     if labels.ndim == 1:
         return bool((labels == np.floor(labels * 1.0)).all())
-    return labels.ndim == 2 and bool(losses.are_probabilities(labels).all())
+    return labels.ndim == 2 and bool(targets.are_probabilities(labels).all())

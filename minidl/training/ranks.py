@@ -63,7 +63,7 @@ class Ranks(Meetings):
         self.meet()
         if not math.isclose(self.total[RATE], self.size * self.mine[RATE], rel_tol=1e-4):
             raise ValueError(f"all ranks need the same schedule, but their rates differ at step {optimizer.steps}")
-        means, start = move(self.total[GRADIENTS:] / self.total[WEIGHT], device_of(grads[0])), 0
+        means, start = move(self.total[GRADIENTS:] / (self.total[WEIGHT] or 1), device_of(grads[0])), 0
         for grad in grads:
             grad[...], start = means[start : start + grad.size].reshape(grad.shape), start + grad.size
 

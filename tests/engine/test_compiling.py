@@ -34,7 +34,47 @@ def test_it_compiles_once_and_again_after_a_change_to_another_file(run, tmp_path
     assert [run(RELU), run(RELU)] == [("3.0", MESSAGE), ("3.0", "")]
     formulas = tmp_path / "minidl/engine/native/elementwise.py"
     formulas.write_text(formulas.read_text().replace("at_least(a + b,", "at_least(a + a,"))
+    old = set(formulas.parent.glob("__pycache__/*.nb?"))
     assert run(RELU) == ("6.0", MESSAGE)
+    assert old and not any(path.exists() for path in old)
+
+
+def test_a_damaged_kernel_is_compiled_again(run, tmp_path):
+    run(RELU)
+    damages = [lambda data: b"", lambda data: data[: len(data) // 2], lambda data: data[:500] + bytes(len(data[500:]))]
+    for i, files in enumerate(sorted(tmp_path.rglob(f"*.nb{kind}")) for kind in "ic"):
+        for path, damage in list(zip(files, damages, strict=True))[i::2]:
+            path.write_bytes(damage(path.read_bytes()))
+    assert [run(RELU), run(RELU)] == [("3.0", MESSAGE), ("3.0", "")]
+
+
+TRAINED = """
+dl.engine.switch.JOB = dl.engine.passes.PASS = dl.engine.auto.CALL = 0
+net = dl.Sequential(dl.AutoConv(1, 2, 3), dl.ReLU(), dl.Flatten(), dl.Affine(8, 999))
+dl.fit(net, dl.Adam(net.parameters()), dl.Dataset(np.ones((4, 1, 4, 4), "f"), range(4)), epochs=2, progress=False)
+"""
+EDITS = {
+    "layers/activations.py": "        y = array_module(x).maximum(",
+    "layers/windows.py": "    if not any(map(any, padding))",
+    "layers/affine.py": "        rows = dy",
+    "losses.py": "    logits, labels = as_floats(",
+    "optim.py": "        total *= beta1",
+}
+
+
+def test_edited_plain_code_runs_and_says_so(run, tmp_path):
+    for name, line in EDITS.items():
+        path, indent = tmp_path / "minidl" / name, line[: -len(line.lstrip())]
+        path.write_text(path.read_text("utf-8").replace(line, f"{indent}print({name!r})\n{line}"), "utf-8")
+    out, errors = run(TRAINED)
+    assert set(out.split()) == EDITS.keys()
+    assert sorted(line.split()[1] for line in errors.splitlines() if "has been edited" in line) == sorted(EDITS)
+
+
+def test_other_line_endings_are_no_edit(run, tmp_path):
+    for path in (tmp_path / "minidl").rglob("*.py"):
+        path.write_text(path.read_text("utf-8"), "utf-8", newline="\r\n")
+    assert run("print(dl.engine.is_original(dl.FFTConv))") == ("True", "")
 
 
 def test_with_nowhere_to_write_and_no_setting_changed(run, tmp_path):

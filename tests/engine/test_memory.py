@@ -1,6 +1,9 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
-from helpers import normal
+from helpers import ROOT, calls_made, normal
 
 import minidl as dl
 from minidl.engine import memory
@@ -8,7 +11,7 @@ from minidl.engine import memory
 
 @pytest.fixture(autouse=True)
 def fresh(monkeypatch):
-    monkeypatch.setattr(memory, "_blocks", {})
+    monkeypatch.setattr(memory, "_pools", {})
 
 
 def test_a_block_is_reused_only_when_no_view_of_it_is_left():
@@ -26,8 +29,31 @@ def test_what_is_kept_has_a_bound(monkeypatch):
     live = [memory.empty((50_000,)) for _ in range(10)]
     for size in range(10_000, 400_000, 9_000):
         memory.empty((size,))
-        assert sum(each * len(blocks) for each, blocks in memory._blocks.items()) <= 1 << 20
+        assert memory.held_bytes() <= 1 << 20
     assert len({array.ctypes.data for array in live}) == 10
+
+
+TRACED = """
+import sys
+def tracer(frame, event, argument):
+    frame.f_locals
+    return tracer
+sys.settrace(tracer)
+from minidl.engine import memory
+sys.settrace(None)
+print(len({array.ctypes.data for array in [memory.empty((100, 100)) for _ in range(3)]}))
+"""
+
+
+def test_a_debugger_at_import_makes_no_two_arrays_share_a_block():
+    assert subprocess.check_output([sys.executable, "-c", TRACED], cwd=ROOT).strip() == b"3"
+
+
+def test_arrays_that_are_held_do_not_slow_the_next():
+    held = [memory.empty((5000,))]
+    first = calls_made(lambda: held.append(memory.empty((5000,))), "c_call")
+    held += [memory.empty((5000,)) for _ in range(500)]
+    assert calls_made(lambda: held.append(memory.empty((5000,))), "c_call") == first
 
 
 def test_later_passes_change_no_result_and_no_cache():

@@ -14,3 +14,9 @@ def test_a_rare_column_keeps_its_running_variance(prepare, device):
         layer.forward(dl.to_device(x, device))
     close(layer.state_dict()["running_var"], [162_551])
     close(layer(dl.to_device(batch[:1], device)), [[4.75]], 1e-3)
+
+
+@pytest.mark.usefixtures("eager")
+def test_layer_norm_of_equal_values_is_zero(prepare, device):
+    x = dl.to_device(np.full((2, 100), 1234.567, np.float32), device)
+    assert not prepare(dl.LayerNorm(100)).to(device)(x).any()

@@ -63,7 +63,7 @@ def batch_norm(layer: BatchNorm, x: Array, following: Sequence[Any], purpose: Pu
     if not (tensors := values(x, *((tensor, (layer.features,)) for tensor in owned))):
         return None
     layer.check_shape(x)
-    weight, bias, *statistics = tensors
+    weight, bias, *statistics = purpose.kept(tensors[0]), *tensors[1:]
     relu, count, others = is_next(following, ReLU), x.size // layer.features, (0, *range(2, x.ndim))
     fraction = 1 / count if is_training() else 0.0  # that each value has in the statistics
     if is_training():

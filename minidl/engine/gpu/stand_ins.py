@@ -40,7 +40,7 @@ def convolution(asked: str, layer: Any, x: Array, following: Sequence[Any], purp
     guarded = (asked, method) == ("auto", "fft") and not wild.must_not_wait(x, is_training())
     if not tensors or (guarded and not wild.is_tame(x)):
         return None
-    (weight, bias), sums_shape = tensors, (len(x), filters, *shape.grid.outputs[axes])
+    weight, bias, sums_shape = purpose.kept(tensors[0]), tensors[1], (len(x), filters, *shape.grid.outputs[axes])
     relu = is_next(following, ReLU)
     pool = grid_of(following[relu], sums_shape) if is_next(following, MaxPool, relu) else None
     relu = relu or (pool is not None and is_next(following, ReLU, 1))
@@ -70,7 +70,8 @@ def affine(layer: Affine, x: Array, following: Sequence[Any], purpose: Purpose) 
     tensors = values(x, (layer.weight, (layer.out_features, layer.in_features)), (layer.bias, (layer.out_features,)))
     if not tensors or x.shape[-1] != layer.in_features:
         return None
-    (weight, bias), rows, y_shape = tensors, x.reshape(-1, layer.in_features), (*x.shape[:-1], layer.out_features)
+    weight, bias = purpose.kept(tensors[0]), tensors[1]
+    rows, y_shape = x.reshape(-1, layer.in_features), (*x.shape[:-1], layer.out_features)
     y, ending_back = finish(rows @ weight.T, bias, None, relu := is_next(following, ReLU))
 
     def backward(dy: Array, need_dx: bool) -> Array:

@@ -47,7 +47,7 @@ _FORMULAS = {
         "sgd", "float32 lr, float32 momentum, float32 decay", "", _EACH,
         """
         float &value = number(0), &grad = number(1), &velocity = number(2);
-        velocity = momentum * velocity + (decay > 0 ? grad + decay * value : grad);
+        velocity = momentum * velocity + (decay != 0 ? grad + decay * value : grad);
         value -= lr * velocity, grad = 0;
         """,
     ),

@@ -6,7 +6,7 @@ from ...backend import Array
 from ...layers.tensors import Shape
 from .boxes import CACHE
 from .direct import TASK
-from .elementwise import copy, floor_for, gate, pieces, sum_at_least
+from .elementwise import add_exactly, copy, floor_for, gate, pieces, sum_at_least
 from .llvm import LANES
 from .matrices import WIDE, multiply, stack, transpose
 from .programs import SHARES, cut, in_parallel, program, scratch
@@ -46,7 +46,8 @@ def backward(
         if y is not None:
             gate(dy[:, units], y[:, units], out=gated[:, units])
         if dbias is not None:
-            copy(gated[:, units], out=dbias[units], add=True)
+            copy(0.0, out=(error := scratch("error", dbias[units].shape)))
+            add_exactly(gated[:, units], dbias[units], error)
     tasks = [(gated.T[rows], x[:, cols], dweight[rows, cols], True) for rows, cols in _blocks(weight.shape, len(x))]
     if dx is not None:
         tasks += [(gated[rows], weight[:, cols], dx[rows, cols], False) for rows, cols in _blocks(x.shape, len(weight))]

@@ -41,7 +41,7 @@ def _fixed_input_gradient(gain: Vector, *dy_and_y: Vector) -> Vector:
 
 @functools.lru_cache(256)
 def _pieces(rows: int, channels: int) -> list[slice]:
-    return cut(rows, -(-rows * channels // PIECE), 16)
+    return cut(rows, -(-rows * max(channels, 8) // PIECE), 16)
 
 
 def _folded(piece: Array) -> Array:

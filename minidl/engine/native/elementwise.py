@@ -11,6 +11,7 @@ from .sweeps import sweep
 
 PIECE = 1 << 14  # about the numbers in a task that only passes over memory
 MOST_PIECES = 64
+SHORT_SUM = 256  # the most terms that are added one by one in float32, which keeps five digits
 
 
 @sweep
@@ -24,7 +25,20 @@ def product(a: Vector, b: Vector) -> Vector:
     return a * b
 
 
-def at_least(x: Vector, floor: Vector) -> Vector:
+@sweep
+def _kahan(x: Vector, total: Vector, error: Vector) -> tuple[Vector, Vector]:
+    term = x - error
+    grown = total + term
+    error = (grown - total) - term
+    return grown, where(abs(error), "<", math.inf, error, 0)
+
+
+def add_exactly(x: Array, total: Array, error: Array) -> None:
+    """``total += x`` by Kahan's summation, for any number of terms. ``error`` starts at 0, and carries the rounding."""
+    _kahan(x, total, error, out=[total, error])
+
+
+def at_least(x: Vector, floor: Vector | float) -> Vector:
     """A ReLU, if the floor is 0. A NaN passes."""
     return where(floor, ">", x, floor, x)
 

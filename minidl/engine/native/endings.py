@@ -11,7 +11,7 @@ import numpy as np
 
 from ...backend import Array
 from ..geometry import Box, Plan
-from .elementwise import copy, floor_for, gate, sum_at_least
+from .elementwise import SHORT_SUM, add_exactly, copy, floor_for, gate, sum_at_least
 from .pooling import give_to_winners, take_maxima
 from .programs import SHARES, scratch, unless_seen
 
@@ -66,7 +66,7 @@ class Gradient:
 
     def __init__(self, plan: Plan, dy: Array, y: Array | None, winners: Array | None, dbias: Array | None):
         self.plan, self.dy, self.y, self.winners, self.dbias = plan, dy, y, winners, dbias
-        self.sums = scratch("dbias", (SHARES, dy.shape[3]), shared=True, spaced_from=1)
+        self.sums = scratch("dbias", (SHARES, 2, dy.shape[3]), shared=True, spaced_from=1)  # each with its error
         if dbias is not None:
             copy(0.0, out=self.sums)
 
@@ -87,12 +87,14 @@ class Gradient:
         if self.winners is not None and plan.pool:
             give_to_winners(dy, self.winners[index], plan.pool, inside)
         if self.dbias is not None and share is not None:
-            columns = scratch("columns", dy.shape[2:])  # two short sums lose less to rounding than one long one
-            copy(0.0, out=columns)
-            copy(dy, out=columns, add=True)
-            copy(columns, out=self.sums[share, filters], add=True)
+            terms = dy
+            if 1 < len(dy) * dy.shape[1] <= SHORT_SUM:  # down the columns first, which is quicker
+                terms = scratch("columns", dy.shape[2:])
+                copy(0.0, out=terms)
+                copy(dy, out=terms, add=True)
+            add_exactly(terms, *self.sums[share, :, filters])
         return dmaps
 
     def finish(self) -> None:
         if self.dbias is not None:
-            copy(self.sums, out=self.dbias, add=True)
+            copy(self.sums[:, 0], out=self.dbias, add=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...backend import Array
-from .elementwise import flat_pieces
+from .elementwise import at_least, flat_pieces
 from .llvm import Vector, where
 from .programs import in_parallel, program
 from .sweeps import sweep
@@ -35,7 +35,7 @@ def _polynomial(function: Callable[[float], float], degree: int, size: Vector) -
 @sweep
 def _gelu(x: Vector) -> Vector:
     tail = _polynomial(_tail, 16, abs(x))
-    return x * where(x, ">", 0, 1 - tail, tail)
+    return at_least(x, -FAR) * where(x, ">", 0, 1 - tail, tail)
 
 
 @sweep

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from ...backend import Array
-from .elementwise import copy, product
+from .elementwise import SHORT_SUM, copy, product
 from .llvm import LANES, Floats, Value, Vector, at, kernel, load, shuffle, store, unrolled, vector
 from .programs import constant, cut, in_parallel, program, record, scratch
 from .sweeps import sweep
@@ -23,6 +23,11 @@ def _add_products(sums: Vector, a: Value, b: Value, start: Value, left: Value) -
 
 
 @unrolled
+def _add(a: Vector, b: Vector) -> Vector:
+    return a + b
+
+
+@unrolled
 def _store_total(address: Value, sums: Vector, one: Value) -> None:
     for half in (LANES >> level for level in range(1, LANES.bit_length())):
         sums = sums + shuffle(sums, sums, range(half, half + LANES))
@@ -34,10 +39,13 @@ def _dot_kernel() -> Any:
     def dots(arguments: Any) -> None:
         rows, width, out, a, b, b_step = arguments[0]
         for row in range(rows):
-            sums = _zeros()
-            for start in range(0, width, LANES):
-                sums = _add_products(sums, at(a, row * width), at(b, row * b_step), start, width - start)
-            _store_total(at(out, row), sums, 1)
+            totals = _zeros()
+            for first in range(0, width, SHORT_SUM * LANES):
+                sums = _zeros()
+                for start in range(first, min(first + SHORT_SUM * LANES, width), LANES):
+                    sums = _add_products(sums, at(a, row * width), at(b, row * b_step), start, width - start)
+                totals = _add(totals, sums)
+            _store_total(at(out, row), totals, 1)
 
     return kernel(dots, [[(int, int, Floats, Floats, Floats, int)]])
 
@@ -69,7 +77,7 @@ def _input_gradient(dnormal: Vector, normal: Vector, level: Vector, tilt: Vector
 
 
 def pieces(rows: int, features: int) -> list[slice]:
-    return cut(rows, -(-rows * features // PIECE))
+    return cut(rows, -(-rows * max(features, PIECE // SHORT_SUM) // PIECE))
 
 
 def _centred(x: Array, eps: float, averager: Array) -> tuple[Array, Array]:

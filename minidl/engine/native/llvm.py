@@ -5,12 +5,10 @@ operators write instructions. So its Python loops and lists cost nothing later, 
 """
 
 import contextlib
-import functools
 import hashlib
 import sys
 import typing
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import llvmlite.binding
@@ -19,18 +17,17 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
-from tqdm import tqdm
 
 from ..interrupts import undisturbed
+from ..switch import notice
+from . import cache
 
 FEATURES = numba.config.CPU_FEATURES
 if FEATURES is None:
     FEATURES = llvmlite.binding.get_host_cpu_features().flatten()
 LANES = 16 if "+avx512f" in FEATURES else 8  # the float32 numbers in a vector
 
-# Numba's cache sees changes to a function's own file only. So each kernel's name holds a hash of all that shapes it.
-_SOURCES = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py*"))]
-_STAMP = repr((_SOURCES, FEATURES, numba.config.CPU_NAME, numba.__version__))
+_MACHINE = FEATURES, numba.config.CPU_NAME, sys.version_info[:2]
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 Floats = Annotated[Any, types.CPointer(types.float32)]  # the address of some numbers
@@ -202,7 +199,7 @@ def unrolled(function: Callable[..., Any]) -> Any:
         return _packed(function(*_unpacked(arguments, kind)))
 
     def typer(context: Any, *kinds: Any) -> Any:
-        _announce()
+        notice("compiling kernels for this processor; later runs will reuse them")
         kind = types.StarArgTuple.from_types([types.unliteral(each) for each in kinds])
         layout = numba.core.registry.cpu_target.target_context.get_value_type(kind)
         draft = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [layout]), "draft")  # to learn what it returns
@@ -232,11 +229,6 @@ def _without_identity(function: Any) -> Any:
     return function
 
 
-@functools.cache
-def _announce() -> None:
-    tqdm.write("minidl: compiling kernels for this processor; later runs will reuse them", sys.stderr)  # above any bar
-
-
 def helper(function: Any, *variant: Any) -> Any:
     """A Numba function for kernels to call."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
@@ -249,14 +241,15 @@ def kernel(function: Any, arguments: Sequence[Any], *variant: Any) -> Any:
 
     def build() -> Any:
         with contextlib.suppress(RuntimeError, OSError):  # no folder can be written, or the disk is full
-            return numba.cfunc(signature, cache=True, **_OPTIONS)(function)
+            return cache.checked(function, lambda: numba.cfunc(signature, cache=True, **_OPTIONS)(function))
         return numba.cfunc(signature, **_OPTIONS)(function)
 
     return undisturbed(build)
 
 
 def _named(function: Any, variant: Any) -> Any:
-    function.__qualname__ = f"{function.__name__}_{hashlib.sha256(f'{_STAMP}{variant}'.encode()).hexdigest()[:16]}"
+    digest = hashlib.sha256(f"{_MACHINE}{variant}".encode()).hexdigest()[:16]
+    function.__qualname__ = f"{function.__name__}_{cache.VERSION}_{digest}"
     return function
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from ...backend import Array
 from ..geometry import Box, Grid
 from .boxes import add_patch, apart, as_images, boxes, clear_for, read_patch, windows
-from .elementwise import PIECE, copy, pieces
+from .elementwise import PIECE, SHORT_SUM, add_exactly, copy, pieces
 from .llvm import Vector, vector, where
 from .programs import constant, cut, in_parallel, program, scratch
 from .sweeps import Block, sweep
@@ -103,16 +103,17 @@ def backward(grid: Grid, dx: Array, dy: Array, winners: Array | None) -> None:
 
 @program
 def global_forward(_: None, y: Array, x: Array) -> None:
-    """Rows are added up first, since two short sums lose less to rounding than one long one."""
     (x,) = as_images(x)
     for samples in in_parallel(pieces(len(x), x.size)):
         for some in cut(samples.stop - samples.start, math.ceil(x[samples, 0].size / PIECE)):
-            images, means = x[samples][some], y[samples][some]
-            columns = scratch("columns", images[:, :1].shape)
-            copy(0.0, out=columns)
-            copy(images, out=columns, add=True)
-            copy(0.0, out=means)
-            _share(columns, float(x.shape[1] * x.shape[2]), out=means[:, None, None], add=True)
+            terms, means = x[samples][some], y[samples][some][:, None, None]
+            if 1 < x.shape[1] <= SHORT_SUM:  # down the columns first, which is quicker
+                images, terms = terms, scratch("columns", terms[:, :1].shape)
+                copy(0.0, out=terms)
+                copy(images, out=terms, add=True)
+            copy(0.0, out=(sums := scratch("sums", (2, *means.shape))))
+            add_exactly(terms, *sums)
+            _share(sums[0], float(x.shape[1] * x.shape[2]), out=means)
 
 
 @program

@@ -1,0 +1,121 @@
+"""Calls of ``fit`` and ``evaluate`` that would run, but not do what was meant."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import engine, layers, losses
+from ..backend import Array, array_module, to_numpy
+from ..checking import widening_layer
+from ..data.dataset import class_numbers
+from ..layers.base import Layer
+from ..layers.tensors import Parameter
+from ..optim import Optimizer
+from .metrics import BUILT_IN, Loss, Metric, kind_and_options
+
+# After these, probabilities are still probabilities.
+REARRANGING = layers.Reshape, layers.Dropout, layers.Upsample, layers.MaxPool, layers.AvgPool, layers.GlobalAvgPool
+BY_NUMBER = (
+    "{} goes by class number, but the data numbers its classes {} and the net {}. Pass data.numbered_as(net.classes), "
+    "and go by the net's numbers"
+)
+
+
+def check_optimizer(net: Layer, optimizer: Optimizer) -> None:
+    """It may hold a part of the net, or the net and more. With neither, a layer has been replaced since it was made."""
+    held, names = set(optimizer.params), {tensor: name for name, tensor in net.tensors().items()}
+    lacking = [names.get(parameter) for parameter in net.parameters() if parameter not in held]
+    if lacking and not held <= names.keys():
+        raise ValueError(
+            f"the optimizer lacks the net's {lacking[0]}, and holds parameters that are not in the net: "
+            "after replacing a layer, make a new optimizer from net.parameters()"
+        )
+
+
+def check_loss(net: Layer, loss: Loss) -> None:
+    if kind_and_options(loss)[0] is losses.sigmoid_loss and _ends_in_sigmoid(net):
+        raise ValueError(
+            "the net ends in Sigmoid(), but sigmoid_loss applies its own: leave that layer out, "
+            "and apply it to the outputs when you need probabilities"
+        )
+
+
+def _ends_in_sigmoid(layer: Layer) -> bool:
+    layer = engine.uncompiled(layer)
+    if isinstance(layer, layers.Sequential):
+        acting = [each for each in layer if not isinstance(each, REARRANGING)]
+        return bool(acting) and _ends_in_sigmoid(acting[-1])
+    if isinstance(layer, layers.Concat):
+        return any(map(_ends_in_sigmoid, layer.branches))
+    return _ends_in_sigmoid(layer.layer) if isinstance(layer, layers.Frozen) else isinstance(layer, layers.Sigmoid)
+
+
+def warn_of_spent_schedule(optimizer: Optimizer, steps: int) -> None:
+    """Before an epoch of so many steps."""
+    rates = [group.get("lr", optimizer.lr) for group in optimizer.groups]
+    ahead = range(optimizer.steps, optimizer.steps + steps)
+    if any(map(callable, rates)) and not any(any(map(lr, ahead)) if callable(lr) else lr for lr in rates):
+        warnings.warn(
+            "the learning rate's schedule gives 0 for a whole epoch, in which nothing can be learnt. It counts all of "
+            "an optimizer's steps, in earlier calls of fit too: give it more steps, or make a new optimizer",
+            stacklevel=2,
+        )
+
+
+def warn_of_float64(net: Layer, x: Array, output: Any) -> None:
+    """For a batch and what the net made of it."""
+    parameters = (tensor for tensor in net.tensors().values() if isinstance(tensor, Parameter))
+    if getattr(output, "dtype", None) == np.float64 and any(p.value.dtype == np.float32 for p in parameters):
+        cause = widening_layer(net, x) or "a layer turns float32 into float64"
+        warnings.warn(f"{cause}. Training will be several times as slow", stacklevel=2)
+
+
+def for_renumbered(
+    loss: Loss, metric: Metric | None, given: list[str], classes: list[str]
+) -> tuple[Loss, Metric | None]:
+    """For data whose labels have been renumbered from the ``given`` classes to the net's.
+
+    A class's weight could follow either numbering. So the functions must be ones for which that makes no difference.
+    """
+    kind, options = kind_and_options(loss)
+    places = class_numbers(given, classes)
+
+    def refusal(what: str) -> ValueError:
+        return ValueError(BY_NUMBER.format(what, given, classes))
+
+    for name in ("weights", "positive_weight", "ignore") if kind in BUILT_IN else ():
+        if options.get(name) is not None and _depends_on_numbering(name, to_numpy(options[name]), places):
+            raise refusal(f"the loss's {name}")
+    if kind not in BUILT_IN:
+        loss = _symmetric(loss, refusal("the loss"))
+    return loss, metric and _symmetric(metric, refusal("the metric"))
+
+
+def _depends_on_numbering(name: str, option: Array, places: list[int]) -> bool:
+    if name == "ignore":
+        return 0 <= option < len(places) and places[option] != option
+    if option.size == 1:  # it may weigh one of two classes against the other
+        return len(places) == 2
+    return option.shape == (len(places),) and not np.array_equal(option, option.take(places, mode="clip"))
+
+
+def _symmetric(function: Callable[[Array, Array], Any], refusal: ValueError) -> Callable[[Array, Array], Any]:
+    """``function``, checked to give the same when every class moves on by one place."""
+
+    def checked(output: Array, target: Array) -> Any:
+        result, xp = function(output, target), array_module(output)
+        if getattr(output, "ndim", 0) < 2 or (count := output.shape[1]) < 2:
+            raise refusal
+        if target.shape == output.shape:
+            moved = xp.roll(target, 1, axis=1)
+        else:
+            moved = xp.where((target >= 0) & (target < count), (target + 1) % count, target).astype(target.dtype)
+        both = result, function(xp.roll(output, 1, axis=1), moved)
+        a, b = (to_numpy(each[0] if isinstance(each, tuple) else each) for each in both)
+        if not np.allclose(a, b, rtol=1e-4, atol=1e-6, equal_nan=True):  # which allows for sums in another order
+            raise refusal
+        return result
+
+    return checked
