@@ -17,7 +17,7 @@ DATA = small_data(16)
 
 
 def in_a_block(net, x, path):
-    with dl.eval_mode():
+    with dl.eval_mode(), dl.engine.switched_off():
         x * x  # Python looks for a signal only after this, on the way out of the block
 
 

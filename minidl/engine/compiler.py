@@ -10,7 +10,7 @@ from ..layers.base import Layer
 from ..layers.convolution import Conv
 from ..layers.description import table
 from ..layers.fourier import FFTConv
-from ..layers.mode import eval_mode
+from ..layers.mode import evaluating
 from ..layers.tracing import Visit
 from . import convolving, gpu, stand_ins
 from .auto import AutoConv
@@ -52,10 +52,7 @@ def predictor(net: Layer) -> Callable[[Array], Array]:
 @on_its_device
 def _infer(net: Layer, x: Array, prepared: dict[Any, Any] | None = None) -> Array:
     one_pass = Pass(net, getattr(x, "shape", ()), Purpose(False, prepared))
-    if not is_as_written(net):
-        return net(x)
-    with eval_mode():
-        return one_pass.run(net, x).y
+    return evaluating.call(one_pass.run, net, x).y if is_as_written(net) else net(x)
 
 
 def _of_the_net(name: str) -> Any:

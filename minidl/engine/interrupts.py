@@ -16,8 +16,12 @@ if hasattr(os, "register_at_fork"):
 
 def undisturbed(work: Callable[[], Result]) -> Result:
     """Call ``work``. A Ctrl-C or a fork waits until it has returned."""
-    with _busy:
-        return before_ctrl_c(work)
+
+    def alone() -> Result:
+        with _busy:
+            return work()
+
+    return before_ctrl_c(alone)
 
 
 def before_ctrl_c(work: Callable[[], Result]) -> Result:

@@ -11,7 +11,7 @@ from ..layers import activations, affine, convolution, fourier, normalisation, p
 from ..layers.base import Layer, checked_forward
 from ..layers.branches import Concat, Residual, ResNetBlock, summed_gradients
 from ..layers.containers import Frozen, Sequential, blame
-from ..layers.mode import eval_mode
+from ..layers.mode import evaluating
 from ..layers.tensors import Shape, checked_dy
 from ..validation import as_floats
 from . import convolving, gpu, normalising, stand_ins
@@ -104,8 +104,7 @@ class Pass:
         if kind is Concat:
             return self._concat(layer, x)
         if kind is Frozen:
-            with eval_mode():
-                inner = self.run(layer.layer, x)
+            inner = evaluating.call(self.run, layer.layer, x)
             frozen, cache = Frozen(Wrapper(layer.layer)), as_cache(inner, layer.layer)[1]
             return Done(inner.y, lambda dy, need_dx: frozen.backward(dy, cache))
         if kind in WEIGHTED and type(x) is np.ndarray and x.dtype.kind == "i" and suits(layer.weight.value):

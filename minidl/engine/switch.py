@@ -10,7 +10,6 @@ import functools
 import importlib
 import math
 import sys
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -20,6 +19,7 @@ from tqdm import tqdm
 from ..backend import Array
 from ..layers.base import Layer
 from ..layers.conv_base import ConvBase
+from ..layers.mode import Mode
 from ..layers.pooling import AvgPool, MaxPool
 from ..layers.tensors import Buffer, Shape
 from ..layers.transposed import ConvTranspose
@@ -32,26 +32,19 @@ _FLOAT32 = np.dtype(np.float32)
 # The least ``effort`` that the engine takes on: in a pass of a compiled net, and in a bare call of *auto*; and for a
 # data set, in all of it or in each sample.
 PASS, CALL, JOB, SAMPLE = 2e5, 5e6, 3e8, 2e7
+NUMBAS = (0, 61), (0, 68)  # the oldest and the newest that are tested. The kernels use its insides.
 
 
-class _Switch(threading.local):
-    """It is off while its thread holds the lock, for the reason that ``layers/mode.py`` gives."""
-
-    def __init__(self) -> None:
-        self.off: Any = threading.RLock()
-
-
-_switch = _Switch()
+_off = Mode()
 _large_job: contextvars.ContextVar[bool | None] = contextvars.ContextVar("large_job", default=None)
 
 
 def switched_off(off: bool = True) -> contextlib.AbstractContextManager[object]:
     """Within this ``with`` block, on this thread, only plain layers run, even for ``AutoConv`` and a compiled net."""
-    return _switch.off if off else contextlib.nullcontext()
+    return _off.block() if off else contextlib.nullcontext()
 
 
-def is_off() -> bool:
-    return _switch.off._is_owned()
+is_off = _off.is_on
 
 
 @functools.cache
@@ -74,9 +67,14 @@ def native() -> Any:
 def _import_native() -> Any:
     try:
         numba = importlib.import_module("numba")
-    except (ImportError, OSError):
-        return None
-    return None if numba.config.DISABLE_JIT else importlib.import_module(".native", __package__)
+        if not NUMBAS[0] <= tuple(map(int, numba.__version__.split(".")[:2])) <= NUMBAS[1]:
+            raise ImportError("it needs Numba {}.{} to {}.{}, not {}".format(*NUMBAS[0], *NUMBAS[1], numba.__version__))
+        if numba.config.DISABLE_JIT:
+            raise ImportError("NUMBA_DISABLE_JIT is set")
+        return importlib.import_module(".native", __package__)
+    except Exception as error:  # a Numba that does not suit its NumPy or its llvmlite can fail in any way
+        cause = str(error).strip().partition("\n")[0] or repr(error)
+        return notice(f"the engine cannot run, so the slower plain layers do the work: {cause}")
 
 
 def is_worth_it(net: Layer, x_shape: Shape, least: float) -> bool:
@@ -89,11 +87,11 @@ def in_large_job() -> bool:
     return bool(_large_job.get()) and not is_off()
 
 
-def as_one_job(net: Layer, x_shape: Shape, work: Callable[[], Result], passes: int = 1) -> Result:
+def as_one_job(net: Layer, x_shape: Shape, work: Callable[[], Result], compile: bool, passes: int = 1) -> Result:
     """Call ``work``, a part of a job that passes all of ``x`` through ``net`` so many times, a batch at a time."""
     context, one_pass = contextvars.copy_context(), effort(net, x_shape)
     context.run(_large_job.set, passes * one_pass >= JOB or one_pass >= SAMPLE * max(x_shape[0], 1))
-    return context.run(work)
+    return context.run(work) if compile else context.run(_off.call, work)
 
 
 def effort(net: Any, x_shape: Shape) -> float:

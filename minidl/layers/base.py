@@ -11,7 +11,7 @@ from ..backend import Array, device_of, move, on_its_device, resolve_device, to_
 from ..validation import as_numbers, require_int
 from .assignment import check_assignment
 from .description import constructor_call, table
-from .mode import eval_mode
+from .mode import evaluating
 from .tensors import Buffer, Parameter, Shape
 from .tracing import Visit, duplicate, trace
 
@@ -44,8 +44,7 @@ class Layer:
     @on_its_device
     def __call__(self, x: Array) -> Array:
         """Inference: ``forward`` in eval mode, without the cache."""
-        with eval_mode():
-            return checked_forward(self, x)[0]
+        return evaluating.call(checked_forward, self, x)[0]
 
     def __init_subclass__(cls) -> None:
         for name in "forward", "backward", "backward_params":  # with several GPUs, each works on that of its array
@@ -135,8 +134,7 @@ class Layer:
         def attempt(x: Array) -> tuple[Layer, list[Visit]]:
             net = duplicate(self)
             x = move(x, placement(net, x)[0])
-            with eval_mode():
-                return net, trace([("", net), *net.sublayers()], lambda: checked_forward(net, x))
+            return net, trace([("", net), *net.sublayers()], lambda: evaluating.call(checked_forward, net, x))
 
         try:
             return attempt(np.zeros(shape, np.float32))

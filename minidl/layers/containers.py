@@ -9,7 +9,7 @@ from typing import Any, overload
 from ..backend import Array, array_module
 from ..validation import refuse_raw_pixels
 from .base import Layer, checked_forward
-from .mode import eval_mode
+from .mode import evaluating
 from .tensors import Parameter
 
 
@@ -133,8 +133,7 @@ class Frozen(Layer):
         self.layer = require_layer("layer", layer)
 
     def forward(self, x: Array) -> tuple[Array, Any]:
-        with eval_mode():
-            return checked_forward(self.layer, x)
+        return evaluating.call(checked_forward, self.layer, x)
 
     def backward(self, dy: Array, cache: Any) -> Array:
         grads = {tensor: tensor.grad for tensor in self.tensors().values() if isinstance(tensor, Parameter)}

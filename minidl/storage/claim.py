@@ -29,6 +29,8 @@ def while_claimed(path: PathLike, function: Callable[[], Result]) -> Result:
         try:
             return contextvars.copy_context().run(function)  # so that a Ctrl-C cannot leave NumPy's warnings off
         finally:
+            if sys.platform == "win32":  # which removes no file that is open, and so none that another run has taken
+                file.close()
             with contextlib.suppress(OSError):
                 marker.unlink()
 

@@ -46,8 +46,8 @@ class Trainer:
         self.net, self.optimizer, self.batch_size, self.ranks = net, optimizer, batch_size, ranks
         self.device, self.dtype = placement(net, train.x)
         self.compile, self.model = compile, engine.for_steps(net) if compile else net
-        with engine.switched_off():
-            self.classes = ranks.gather(names_to_train(net, train))[0]
+        names = engine.as_one_job(net, train.x.shape, lambda: names_to_train(net, train), compile=False)
+        self.classes = ranks.gather(names)[0]
         given, train = train.classes or [], train.numbered_as(self.classes)
         if renumbered := is_renumbered(given, self.classes):
             loss, metric = for_renumbered(loss, metric, given, self.classes)
@@ -86,10 +86,9 @@ class Trainer:
         guard = guard_for(self.net, self.optimizer, epoch)
         self.meter.reset()
         try:
-            with engine.switched_off(not self.compile):
-                steps = functools.partial(self._steps, guard, f"epoch {epoch}/{epochs}", progress)
-                # A step is about three passes. Only the epochs so far count, so that a run can be lengthened exactly.
-                engine.as_one_job(self.net, self.train.x.shape, steps, passes=3 * epoch)
+            steps = functools.partial(self._steps, guard, f"epoch {epoch}/{epochs}", progress)
+            # A step is about three passes. Only the epochs so far count, so that a run can be lengthened exactly.
+            engine.as_one_job(self.net, self.train.x.shape, steps, self.compile, passes=3 * epoch)
         except BaseException:
             guard.undo()
             raise

@@ -1,5 +1,6 @@
 """Keep an optimizer from moving parameters that were frozen after it was made."""
 
+import functools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -21,6 +22,7 @@ def sparing_frozen(net: Layer, optimizer: Optimizer, work: Callable[[], Result])
     if not copies:
         return work()
     own = {name: getattr(optimizer, name) for name in ("params", "groups", "_state")}
+    restore = functools.partial(vars(optimizer).update, own)  # one step, which a Ctrl-C cannot cut short
     try:
         vars(optimizer).update(
             params=[copies.get(p, p) for p in own["params"]],
@@ -29,7 +31,7 @@ def sparing_frozen(net: Layer, optimizer: Optimizer, work: Callable[[], Result])
         )
         return work()
     finally:
-        vars(optimizer).update(own)
+        restore()
 
 
 def _copied(state: dict[str, Array]) -> dict[str, Array]:

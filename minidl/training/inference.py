@@ -80,5 +80,5 @@ def _in_batches(net: Layer, x: Array, size: int, compile: bool, collect: Callabl
         for cut in cuts:
             collect(cut, model(in_type(move(x[cut], device), dtype)))
 
-    with engine.switched_off(not compile), using(device):
-        engine.as_one_job(net, x.shape, work)
+    with using(device):
+        engine.as_one_job(net, x.shape, work, compile)

@@ -8,6 +8,8 @@ import sys
 import pytest
 from helpers import ROOT
 
+from minidl.engine import switch
+
 pytest.importorskip("numba")
 
 RELU = "print(dl.compile(dl.ReLU())(np.full((1000, 1000), 3, np.float32)).max())"
@@ -85,9 +87,24 @@ def test_with_nowhere_to_write_and_no_setting_changed(run, tmp_path):
     assert run(code, HOME=str(tmp_path / "home"), XDG_CACHE_HOME=str(tmp_path / "home")) == ("3.0", MESSAGE)
 
 
-def test_without_numba_it_runs_plain(run):
+@pytest.mark.parametrize(
+    "before, cause",
+    [
+        ("sys.modules['numba'] = None", "numba"),
+        ("import numba; numba.__version__ = '0.60.0'", "not 0.60.0"),
+        ("np.__version__ = '9.0.0'", "NumPy"),
+        ("os.environ['NUMBA_DISABLE_JIT'] = '1'", "NUMBA_DISABLE_JIT"),
+    ],
+)
+def test_without_a_numba_that_suits_it_runs_plain_and_says_why(before, cause, run):
     summary = "print('engine' in dl.compile(dl.models.mnist_cnn()).summary((1, 28, 28)))"
-    assert run(f"sys.modules['numba'] = None\n{RELU}\n{summary}") == ("3.0\nFalse", "")
+    out, errors = run(f"{before}\n{RELU}\n{summary}")
+    assert out == "3.0\nFalse" and len(errors.splitlines()) == 1 and "plain layers" in errors and cause in errors
+
+
+def test_pip_installs_only_numbas_that_suit():
+    (_, oldest), (_, newest) = switch.NUMBAS
+    assert f'"numba>=0.{oldest},<0.{newest + 1};' in (ROOT / "pyproject.toml").read_text("utf-8")
 
 
 INTERRUPTED = """

@@ -1,6 +1,8 @@
+import functools
 import multiprocessing
 import os
 import signal
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -36,9 +38,60 @@ def test_the_thread_count_changes_no_bit(conv, samples, monkeypatch):
 
 def test_omp_num_threads(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(12), raising=False)
+    monkeypatch.setattr(cores, "quota", lambda: 99)
+    monkeypatch.setattr(cores, "performance_cores", lambda: 99)
     for asked, expected in ("1", 1), ("10,2", 10), ("64", 12), ("", 8), ("0", 8):
         monkeypatch.setenv("OMP_NUM_THREADS", asked)
         assert cores.thread_count() == expected
+
+
+V2, V1 = "sys/fs/cgroup", "sys/fs/cgroup/cpu,cpuacct"
+
+
+@pytest.mark.parametrize(
+    "groups, files, expected",
+    [
+        ("0::/", {f"{V2}/cpu.max": "200000 100000"}, 2),
+        ("0::/", {f"{V2}/cpu.max": "max 100000"}, 8),
+        ("0::/", {f"{V2}/cpu.max": "50000 100000"}, 1),
+        ("0::/pod/app", {f"{V2}/pod/cpu.max": "350000 100000", f"{V2}/pod/app/cpu.max": "max 100000"}, 3),
+        ("3:cpuset:/a\n2:cpu,cpuacct:/a", {f"{V1}/cpu.cfs_quota_us": "400", f"{V1}/cpu.cfs_period_us": "100"}, 4),
+        ("2:cpu,cpuacct:/", {f"{V1}/cpu.cfs_quota_us": "-1", f"{V1}/cpu.cfs_period_us": "100"}, 8),
+        ("", {}, 8),
+    ],
+)
+def test_a_containers_quota(groups, files, expected, tmp_path, monkeypatch):
+    for name, text in {"proc/self/cgroup": groups, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text and f"{text}\n")
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(cores, "usable_cores", lambda: range(64))
+    monkeypatch.setattr(cores, "performance_cores", lambda: 64)
+    monkeypatch.setattr(cores, "quota", functools.partial(cores.quota, tmp_path))
+    assert cores.thread_count() == expected
+
+
+@pytest.mark.parametrize("answer, expected", [(4, 4), (None, 8)])
+def test_apples_performance_cores(answer, expected, monkeypatch):
+    def sysctlbyname(name, value, size, new, new_size):
+        if answer and name == b"hw.perflevel0.physicalcpu" and size.contents.value == 4:
+            value.contents.value = answer
+
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(cores, "usable_cores", lambda: range(10))
+    monkeypatch.setattr(cores, "quota", lambda: 99)
+    monkeypatch.setattr(cores.platform, "system", lambda: "Darwin")
+    monkeypatch.setattr(cores.ctypes, "CDLL", lambda name: types.SimpleNamespace(sysctlbyname=sysctlbyname))
+    assert cores.thread_count() == expected
+
+
+def test_no_subnormal_number_builds_up_and_the_callers_setting_stays(many_threads):
+    layer, tiny = dl.Affine(300, 300), np.finfo(np.float32).tiny
+    assert not dl.compile(dl.Affine(300, 300, bias=False))(np.full((300, 300), tiny / 4, np.float32)).any()
+    optimizer, layer.weight.grad[...] = dl.Adam(layer.parameters()), 100 * tiny
+    for _ in range(50):
+        dl.engine.step(optimizer)
+    assert not optimizer.state_dict()["0.total"].any() and (np.full(100, tiny) / 4 > 0).all()
 
 
 def test_calls_from_several_threads_agree(many_threads):

@@ -26,6 +26,8 @@ FEATURES = numba.config.CPU_FEATURES
 if FEATURES is None:
     FEATURES = llvmlite.binding.get_host_cpu_features().flatten()
 LANES = 16 if "+avx512f" in FEATURES else 8  # the float32 numbers in a vector
+ARM = llvmlite.binding.get_process_triple().startswith(("aarch64", "arm64"))
+X86 = llvmlite.binding.get_process_triple().startswith("x86_64")
 
 _MACHINE = FEATURES, numba.config.CPU_NAME, sys.version_info[:2]
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
@@ -136,7 +138,11 @@ def load(address: Value, lanes: Value | None = None) -> Vector:
     pointer = _builder.bitcast(address.code, _VECTOR.as_pointer())
     if lanes is None:
         return Vector(_builder.load(pointer, typ=_VECTOR, align=1))
-    return Vector(_call("llvm.masked.load", _VECTOR, pointer, _I32(1), _mask(lanes), vector(0).code))
+    cell = cgutils.alloca_once(_builder, _VECTOR)
+    for whole in cases(lanes > LANES - 1) if ARM else [False]:  # NEON does a masked load one lane at a time
+        masked = "llvm.masked.load", _VECTOR, pointer, _I32(1), _mask(lanes), vector(0).code
+        _builder.store(load(address).code if whole else _call(*masked), cell)
+    return Vector(_builder.load(cell))
 
 
 def store(address: Value, value: Any, lanes: Value | None = None) -> None:
@@ -309,3 +315,32 @@ def local_table() -> Value:
 
 
 MOST_WORDS = 128
+
+
+# A *subnormal* number, below 1e-38, costs some processors over 100 cycles. These bits make a thread take it for 0.
+FLUSH_TO_ZERO = 1 << 24 if ARM else 1 << 15 | 1 << 6
+llvmlite.binding.initialize_native_asmparser()
+
+
+@unrolled
+def float_setting() -> Value:
+    """This thread's floating-point control register."""
+    if ARM:
+        return Value(_builder.asm(ir.FunctionType(_I64, []), "mrs $0, fpcr", "=r", [], True), types.int64)
+    return Value(_builder.zext(_mxcsr("stmxcsr", _I32(0)), _I64), types.int64)
+
+
+@unrolled
+def set_float_setting(bits: Value) -> None:
+    if ARM:
+        _builder.asm(ir.FunctionType(ir.VoidType(), [_I64]), "msr fpcr, $0", "r,~{memory}", [bits.code], True)
+    else:
+        _mxcsr("ldmxcsr", _builder.trunc(bits.code, _I32))
+
+
+def _mxcsr(instruction: str, value: Any) -> Any:
+    """On x86, that register is read and written through memory."""
+    cell = cgutils.alloca_once_value(_builder, value)
+    if X86:
+        _builder.asm(ir.FunctionType(ir.VoidType(), [cell.type]), f"{instruction} ($0)", "r,~{memory}", [cell], True)
+    return _builder.load(cell)

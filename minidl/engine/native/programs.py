@@ -155,6 +155,7 @@ def record(kernel: Any, *arguments: Any) -> None:
     """A call of a kernel, with whole numbers and the addresses of arrays."""
     recording = _recording.get()
     assert len(arguments) <= MOST_WORDS
+    recording.constants[id(kernel)] = kernel  # two threads may each have compiled one, and the cache keeps only one
     for _ in in_parallel([kernel]):
         words = [recording.address(each) if isinstance(each, np.ndarray) else int(each) for each in arguments]
         recording.words.extend([kernel.address, len(words), *words])

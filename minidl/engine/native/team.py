@@ -4,6 +4,8 @@ A *task* is a list of calls, ended by a 0. Each is a kernel's address, a count, 
 top bits of a word are a *slot*, which says in what array it is an address; a plain number has slot 0.
 """
 
+import collections
+import contextlib
 import ctypes
 import functools
 import os
@@ -15,7 +17,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..cores import core_sharers, thread_count
-from .llvm import Table, add_shared, call_at, helper, kernel, local_table, read_shared, replace_shared, table_at
+from .llvm import (
+    FLUSH_TO_ZERO,
+    Table,
+    add_shared,
+    call_at,
+    float_setting,
+    helper,
+    kernel,
+    local_table,
+    read_shared,
+    replace_shared,
+    set_float_setting,
+    table_at,
+)
 
 SLOT_SHIFT = 52
 PRIVATE = 1  # the slot of scratch memory, of which each thread has its own
@@ -30,7 +45,8 @@ _pause = ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else 
 @helper
 def _do(task: Table, arrays: Table, thread: int) -> None:
     """``arrays[slot]`` is the ``id`` of that slot's array, and ``arrays[0]`` the bytes of one thread's scratch."""
-    arguments, at = local_table(), 0
+    arguments, at, setting = local_table(), 0, float_setting()
+    set_float_setting(setting | FLUSH_TO_ZERO)
     while task[at]:
         for i in range(task[at + 1]):
             word = task[at + 2 + i]
@@ -40,6 +56,7 @@ def _do(task: Table, arrays: Table, thread: int) -> None:
             arguments[i] = word + thread * arrays[0] if slot == PRIVATE else word
         call_at(task[at], arguments)
         at += 2 + task[at + 1]
+    set_float_setting(setting)
 
 
 @helper
@@ -88,7 +105,7 @@ class Team:
     """The calling thread and ``size - 1`` helpers, which start when they are first needed."""
 
     def __init__(self, size: int):
-        self.size, self.unstarted = size, list(range(1, size))
+        self.size, self.unstarted = size, collections.deque(range(1, size))
         self.alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.board = np.zeros(16, np.int64)
         self.board[PAUSE] = ctypes.cast(_pause, ctypes.c_void_p).value or 0
@@ -103,9 +120,9 @@ class Team:
             lead(self.address, tasks_end, count, arrays)
 
     def _wake(self) -> None:
-        unstarted, self.unstarted = self.unstarted, []
-        for thread in unstarted:
-            threading.Thread(target=self._serve, args=[thread], name="minidl", daemon=True).start()
+        with contextlib.suppress(IndexError):  # a pop is atomic, so no two helpers get one number, and one scratch
+            while self.unstarted:
+                threading.Thread(target=self._serve, args=[self.unstarted.pop()], name="minidl", daemon=True).start()
         for _ in range(self.size - 1 - self.board[AWAKE] - self.alarms.qsize()):
             self.alarms.put(None)
 
