@@ -50,11 +50,12 @@ def conv2d(
     options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
     if whole and method == "auto" and not _rounds_right(x, weight):
         method = "im2col"
-    layer = _layer(METHODS[method], weight, bias, options)
+    layer = _layer(METHODS[method], weight, None if whole else bias, options)
     if exact:
         _require_exact(layer, x.shape)
     y = _by_loops(layer, x) if method == "loops" else layer(x)
-    y = array_module(y).rint(y) + 0 if whole else y  # a transform leaves rounding errors, and zeros with a minus sign
+    if whole:  # a transform leaves rounding errors, and zeros with a minus sign
+        y = array_module(y).rint(y) + (0 if bias is None else bias[:, None, None])
     return y.transpose(0, 2, 3, 1) if layout == "NHWC" else y
 
 
@@ -97,11 +98,12 @@ def _layer(kind: type[Conv], weight: Array, bias: Array | None, options: dict[st
 
 
 def _common_type(**named: Any) -> tuple[list[Array], bool]:
-    """The arrays in the widest of their float types, and whether all are whole numbers: those become float64."""
+    """The arrays in one float type, and whether ``x`` and the weight are both whole numbers, which makes it float64."""
     arrays = {name: as_numbers(array, name) for name, array in named.items() if array is not None or name != "bias"}
     if len({device_of(array) for array in arrays.values()}) > 1:
         where = ", ".join(f'{name} is on "{device_of(array)}"' for name, array in arrays.items())
         raise ValueError(f"{where}: move them to one device with to_device")
-    floats = [array.dtype for array in arrays.values() if array.dtype.kind == "f"]
-    dtype = np.result_type(np.float32, *floats) if floats else np.float64
-    return [arrays[name].astype(dtype, copy=False) if name in arrays else None for name in named], not floats
+    whole = "f" not in (arrays["x"].dtype.kind, arrays["weight"].dtype.kind)
+    types = [array.dtype for name, array in arrays.items() if name == "x" or array.dtype.kind == "f"]
+    dtype = np.float64 if whole else np.result_type(np.float32, *types)
+    return [arrays[name].astype(dtype, copy=False) if name in arrays else None for name in named], whole

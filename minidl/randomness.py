@@ -1,6 +1,8 @@
 """The one source of random numbers."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -31,3 +33,12 @@ def uniform(shape: tuple[int, ...], like: Array) -> Array:
         bits ^= bits >> np.uint32(shift)
         bits *= np.uint32(multiplier)
     return ((bits >> np.uint32(8)).astype(np.float32) * 2.0**-24).reshape(shape)
+
+
+def replayed(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call ``function``, and then put ``rng()`` back, so that its draws will be made again."""
+    state = rng().bit_generator.state
+    try:
+        return function(*arguments)
+    finally:
+        rng().bit_generator.state = state

@@ -60,7 +60,7 @@ def test_a_target_that_may_or_may_not_be_the_same_view_is_refused(target):
 def test_no_label_is_made_up_beyond_the_edges(augment, device):
     bright = np.zeros(X.shape, np.float32)
     bright[..., :6] = 1
-    x, y = pairs(bright, np.where(bright[:, 0], 255, 1), augment, device)
+    x, y = pairs(bright, np.where(bright[:, 0], 255.0, 1), augment, device)
     assert set(y.ravel()) == {1, 255} and (y[x[:, 0] > 0.76] == 255).all() and (y[x[:, 0] < 0.24] == 1).all()
 
 

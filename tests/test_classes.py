@@ -152,6 +152,8 @@ def test_what_treats_all_classes_alike_still_follows_the_names(net, device):
     options = {"loss": lambda y, labels: dl.softmax_loss(y, labels, label_smoothing=0.1), "metric": mean_confidence}
     found, expected = (dl.evaluate(net.to(device), data, **options) for data in (BACKWARDS, DATA))
     assert (found, found.metric) == (expected, expected.metric)
+    net[-1].load_state_dict({"weight": np.zeros((3, 36)), "bias": np.zeros(3)})  # all outputs tie
+    assert dl.evaluate(net, BACKWARDS[:4], metric=lambda y, labels: np.mean(y.argmax(axis=1) == labels)).metric == 0.5
     weighted = partial(dl.softmax_loss, weights=WEIGHTS)  # three weights cannot be meant for two classes
     assert dl.evaluate(net, ALONE, loss=weighted) == dl.evaluate(net, REST, loss=weighted)
 
@@ -159,5 +161,27 @@ def test_what_treats_all_classes_alike_still_follows_the_names(net, device):
 def test_soft_labels_that_cannot_follow_their_names_are_refused():
     with pytest.raises(ValueError, match="cannot renumber"):
         Dataset(DATA.x[:2], [[0.9], [0.1]], ["no", "yes"]).numbered_as(["yes", "no"])
-    sequences = Dataset(DATA.x[:1], [[2, 0, 1]], ["a", "b", "c"])  # as many steps as classes
-    assert sequences.numbered_as(["b", "a", "c"]).y.tolist() == [[2, 1, 0]]
+    with pytest.raises(ValueError, match="cannot renumber"):  # as many steps as classes, or votes
+        Dataset(DATA.x[:1], [[2, 0, 1]], ["a", "b", "c"]).numbered_as(["b", "a", "c"])
+
+
+def test_a_loss_with_side_effects_trains_as_on_data_that_needs_no_renumbering(net):
+    def trained(data):
+        def loss(y, labels):
+            twin[0].weight.grad += twin[0].weight.value
+            return dl.softmax_loss(y * dl.rng().uniform(0.9, 1), labels)
+
+        dl.seed(0)
+        twin = copy.deepcopy(net)
+        dl.fit(twin, dl.SGD(twin.parameters(), 0.1), data, epochs=2, loss=loss, progress=False)
+        return twin.state_dict()
+
+    assert same_state(trained(BACKWARDS), trained(DATA))
+
+
+def test_one_positive_weight_goes_by_class_only_if_one_output_scores_both():
+    loss, x, net = partial(dl.sigmoid_loss, positive_weight=3), np.float32([[1, -2]]), dl.Sequential()
+    net.classes = ["b", "a"]
+    assert dl.evaluate(net, Dataset(x, [[0, 1]], ["a", "b"]), loss=loss).accuracy == 1
+    with pytest.raises(ValueError, match="numbered_as"):
+        dl.evaluate(net, Dataset(x[:, :1], [[1]], ["a", "b"]), loss=loss)

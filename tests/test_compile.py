@@ -192,6 +192,15 @@ def test_a_wrapped_function_is_called_for_each_batch(owner, name, compile, monke
     assert len(seen) >= 3
 
 
+def test_a_hook_may_keep_arrays_on_the_class(monkeypatch):
+    forward, net = dl.ReLU.forward, dl.compile(dl.ReLU())
+    monkeypatch.setattr(dl.ReLU, "last", None, raising=False)
+    monkeypatch.setattr(dl.ReLU, "forward", lambda self, x: setattr(dl.ReLU, "last", x) or forward(self, x))
+    for seed in range(3):
+        net(x := normal(2, 2, seed=seed))
+        assert dl.ReLU.last is x
+
+
 def test_the_checksums_are_those_of_the_plain_code():
     """After changing plain code, make the engine agree, and run scripts/accept_plain_code.py."""
     assert all(map(originals.is_unedited, originals.CHECKSUMS))

@@ -23,7 +23,8 @@ def test_whole_numbers_too_large_for_a_transform():
 
 
 @pytest.mark.parametrize(
-    "x, kernel, result", [("f4", "i8", "f4"), ("i8", "f4", "f4"), ("f4", "f8", "f8"), ("f2", "u1", "f4")]
+    "x, kernel, result",
+    [("f4", "i8", "f4"), ("u1", "f4", "f4"), ("i8", "f4", "f8"), ("f4", "f8", "f8")],
 )
-def test_only_floats_choose_the_float_type(x, kernel, result):
+def test_a_kernel_of_integers_never_widens_the_type(x, kernel, result):
     assert dl.conv2d(np.ones((1, 1, 3, 3), x), np.ones((1, 1, 2, 2), kernel), [1]).dtype == result

@@ -8,7 +8,7 @@ from typing import Any
 from ..backend import Array, device_of, move, on_its_device
 from ..layers.base import Layer, checked_forward
 from ..layers.tracing import duplicate, trace
-from ..randomness import rng
+from ..randomness import replayed
 from ..validation import as_numbers
 from .accidents import bare_arrays, widening_layer
 from .contract import check_contract
@@ -50,12 +50,9 @@ def gradcheck(subject: Layer | Callable[..., Any], x: Array, target: Array = Non
     else:
         raise TypeError(f"call gradcheck(layer, x) or gradcheck(loss_function, y, target), got {subject!r}")
 
-    state = rng().bit_generator.state
-    try:  # in a copy of the context, so that a Ctrl-C cannot leave NumPy's warnings switched off
-        report = contextvars.copy_context().run(_check_inside_out, name, layer, x)
-        return replace(report, notes=(*report.notes, *_accidents(subject, x))) if isinstance(subject, Layer) else report
-    finally:
-        rng().bit_generator.state = state
+    # In a copy of the context, so that a Ctrl-C cannot leave NumPy's warnings switched off.
+    report = contextvars.copy_context().run(replayed, _check_inside_out, name, layer, x)
+    return replace(report, notes=(*report.notes, *_accidents(subject, x))) if isinstance(subject, Layer) else report
 
 
 def _check_inside_out(name: str, layer: Layer, x: Any) -> Report:

@@ -12,7 +12,7 @@ from ..backend import Array, on_gpu
 from ..layers.base import Layer, checked_forward
 from ..layers.tensors import Buffer
 from ..layers.tracing import duplicate, trace
-from ..randomness import rng
+from ..randomness import replayed
 from .trial import packed_like, parts
 
 SAVED_FACTS = "classes", "input_shape", "notes"
@@ -20,11 +20,10 @@ SAVED_FACTS = "classes", "input_shape", "notes"
 
 def widening_layer(net: Layer, x: Any) -> str | None:
     """Says which layer is the first to turn float32 into float64, on a copy of the net."""
-    state, visits = rng().bit_generator.state, []
+    visits = []
     with contextlib.suppress(Exception):  # a layer may refuse float32, or may not be copied
         net, x = duplicate(net), packed_like(x, (a.astype("float32" if _is_float64(a) else a.dtype) for a in parts(x)))
-        visits = trace([("", net), *net.sublayers()], lambda: checked_forward(net, x))
-    rng().bit_generator.state = state
+        visits = trace([("", net), *net.sublayers()], lambda: replayed(checked_forward, net, x))
     for name, layer, given, made, _ in visits:
         if any(map(_is_float64, parts(made))) and not any(map(_is_float64, parts(given))):
             wide = [key for key, tensor in layer.tensors().items() if _is_float64(tensor.value)]

@@ -42,7 +42,7 @@ class Motion(NamedTuple):
             row, col = _reflected(row, height), _reflected(col, width)
         return _bilinear(x, xp.rint(row), xp.rint(col), blend=False) if nearest else _bilinear(x, row, col)
 
-    def apply_to_targets(self, y: Array, nearest: bool) -> Array:
+    def apply_to_targets(self, y: Array) -> Array:
         """A smaller target could be a crop or a scaled copy, so only its user can say that it is the same view."""
         (height, width), (rows, cols) = self.size, y.shape[-2:] if y.ndim > 2 else (0, 1)
         in_view = (rows, cols) == self.size or (self.same_view and rows * width == cols * height)
@@ -51,7 +51,11 @@ class Motion(NamedTuple):
                 f"RandomAffine moved {len(self.angle)} images of {height}x{width}, but cannot tell how to move targets "
                 f"of shape {y.shape}. {HOW_TO_MOVE}"
             )
-        return self.apply(y.reshape(len(y), -1, rows, cols), nearest).reshape(y.shape)
+        pictures = y.reshape(len(y), -1, rows, cols)
+        moved = self.apply(pictures, nearest=True)
+        if y.dtype.kind == "f":  # class numbers must not be blended, even if they are stored as floats
+            moved = array_module(y).where((y % 1).any(), self.apply(pictures), moved)
+        return moved.reshape(y.shape)
 
 
 motions = contextvars.ContextVar[list[Motion]]("motions")  # where fit collects them, to move its targets alike
@@ -89,7 +93,7 @@ class RandomAffine:
 
     @on_its_device
     def __call__(self, x: Array, y: Array = None) -> Any:
-        """The moved images. Given targets ``y``, ``(N, H, W)`` or ``(N, C, H, W)``, both; integers never blend."""
+        """The moved images. Given targets ``y``, ``(N, H, W)`` or ``(N, C, H, W)``, both."""
         x = as_floats(x)
         require_images(x)
         turn, down, across, zoom = (2 * uniform((4, len(x)), like=x) - 1).astype(x.dtype)  # each (N,)
@@ -106,7 +110,7 @@ class RandomAffine:
             motions.get().append(motion)
             return motion.apply(x)
         y = as_numbers(y, "y")
-        return motion.apply(x), motion.apply_to_targets(y, nearest=y.dtype.kind != "f")
+        return motion.apply(x), motion.apply_to_targets(y)
 
 
 def _reflected(place: Array, size: int) -> Array:

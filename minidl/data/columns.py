@@ -19,11 +19,18 @@ def is_header(cells: list[str]) -> bool:
     words = [cell.strip() for cell in cells if cell.strip() and not NUMBER.fullmatch(cell)]
     # pandas names columns 0, 1, 2..., and a label column that is joined on may be a second 0.
     runs = (numbers, numbers[1:], numbers[:-1]) if len(numbers) > 256 else (numbers,)
-    counting = any(run == list(map(str, range(start, start + len(run)))) for run in runs for start in (0, 1))
+    counting = any(_counts(run, start) for run in runs for start in (0, 1))
     named = not cells[0].strip() or any(LABEL.fullmatch(word) or INDEX.fullmatch(word) for word in words)
     if counting and 8 < len(numbers) <= 256 and not named:
         raise ValueError("its first row counts upwards, so it could be pixels or a header: name the columns")
-    return len(words) > len(numbers) or (counting and (named or len(numbers) > 256))
+    labelled = "label" in map(str.lower, words)  # unlike y or digit, that is no class's name
+    return labelled or len(words) > len(numbers) or (counting and (named or len(numbers) > 256))
+
+
+def _counts(cells: list[str], start: int) -> bool:
+    """In the order of numbers, or as sorted text."""
+    expected = list(map(str, range(start, start + len(cells))))
+    return cells in (expected, sorted(expected))
 
 
 def find_columns(names: list[str], label: str | None) -> tuple[list[int], list[int]]:
@@ -43,8 +50,8 @@ def find_columns(names: list[str], label: str | None) -> tuple[list[int], list[i
         raise ValueError(
             f"cannot tell which column is the label: {ASK}: {', '.join(repr(names[i]) for i in others[:8])}, or none"
         )
-    if len({re.sub(r"[\d.]+", "#", names[i]) for i in pixels}) == 1 and not _counts_across_first(names, pixels):
-        pixels.sort(key=lambda i: natural(names[i]))  # in case pixel10 was sorted before pixel2
+    if len({re.sub(r"[\d.]+", "#", names[i]) for i in pixels}) == 1:
+        pixels = _in_order(names, pixels)
     if (
         not (label or labels)
         and is_square(len(pixels) - 1)
@@ -59,9 +66,10 @@ def find_columns(names: list[str], label: str | None) -> tuple[list[int], list[i
     return pixels, labels
 
 
-def _counts_across_first(names: list[str], pixels: list[int]) -> bool:
-    """Whether names such as x0y0, x1y0, x2y0 are in order already."""
-    return pixels == sorted(pixels, key=lambda i: natural(names[i])[::-1])
+def _in_order(names: list[str], pixels: list[int]) -> list[int]:
+    """By their numbers, in case pixel10 was sorted before pixel2. Of two numbers, the row's is first unless it is y."""
+    orders = [sorted(pixels, key=lambda i: natural(names[i])[::step]) for step in (1, -1)]
+    return pixels if pixels in orders else orders[bool(re.fullmatch(r"x\d+_?y\d+", names[pixels[0]], re.I))]
 
 
 def _pixel_columns(names: list[str], columns: list[int]) -> list[int]:

@@ -66,7 +66,9 @@ class Dataset:
         labels = to_numpy(self.y)
         by_column = labels.shape[1:2] == (len(names),) and (labels.ndim == 2 or labels.dtype.kind == "f")
         whole = (labels == np.floor(labels * 1.0)).all()
-        if by_column and not (whole and labels.max(initial=0) > 1):  # a column for each class
+        if by_column and whole and labels.max(initial=0) > 1 and is_renumbered(names, wanted):
+            raise ValueError(f"cannot renumber {names} as {wanted}: y could hold class numbers, or a count for each")
+        if by_column:
             y = np.zeros((len(labels), len(wanted), *labels.shape[2:]), labels.dtype)
             y[:, moves[moves >= 0]] = labels[:, moves >= 0]
             lost = labels[:, moves < 0] != 0
@@ -137,7 +139,7 @@ def _of_each_class(y: Array, order: Array, share: float) -> Array:
         raise ValueError("stratify needs classes, but no two samples have the same label")
     for size, alike in by_size.items():
         quota = round(share * size * len(alike))
-        quota = quota if size == 1 else min(max(quota, 1), size * len(alike) - 1)
+        quota = quota if size == 1 else min(max(quota, 1), (size - 1) * len(alike))
         held[np.transpose(alike).ravel()[:quota]] = True  # from each class in turn
     if held.all() or not held.any():
         raise ValueError(f"validation={share} of each class leaves one part empty")

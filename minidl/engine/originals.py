@@ -55,7 +55,11 @@ for _name in _modules:
 
 def look_again() -> None:
     """Forget the answers of ``is_unchanged`` if anything in a plain module or class has been assigned since."""
-    if _namespaces != _last_seen:
+    try:
+        same = _namespaces == _last_seen
+    except Exception:  # somebody keeps an array there, and has replaced it
+        same = False
+    if not same:
         is_unchanged.cache_clear()
         _last_seen[:] = map(dict, _namespaces)
 

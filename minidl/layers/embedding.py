@@ -34,8 +34,7 @@ class Embedding(Layer):
     def backward(self, dy: Array, x: Array) -> None:
         """``grad[x] += dy`` would count a number that appears twice only once."""
         xp, dy = array_module(x), checked_dy(dy, (*x.shape, self.features), self.weight.grad)
-        # The rows in use. Finding them would make a GPU wait.
-        rows, places = (xp.arange(self.count), x) if on_gpu(x) else xp.unique(x, return_inverse=True)
-        sums = xp.zeros((len(rows), self.features), "float64")
+        rows, places = (slice(None), x) if on_gpu(x) else xp.unique(x, return_inverse=True)  # for which a GPU waits
+        sums = xp.zeros(self.weight.grad[rows].shape, "float64")
         xp.add.at(sums, places.reshape(x.shape), dy.astype("float64"))
         self.weight.grad[rows] += sums

@@ -4,7 +4,7 @@ import contextvars
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ class Augmenter:
         for motion in made:
             if self.maybe_flat and (motion.same_view or self._is_the_input):
                 moved = moved.reshape(len(y), -1, *x.shape[2:])
-            moved = motion.apply_to_targets(moved, nearest=self._holds_classes).reshape(y.shape)
+            moved = motion.apply_to_targets(moved).reshape(y.shape)
         if made and changed.shape == x.shape:  # augment may have kept some samples as they were
             kept = (changed == x).reshape(len(x), -1).all(axis=1)
             moved = array_module(y).where(kept.reshape(-1, *[1] * (y.ndim - 1)), y, moved)
@@ -51,17 +51,8 @@ class Augmenter:
     @functools.cached_property
     def _is_the_input(self) -> bool:
         x, y = self.train.x, self.train.y
-        return x.size == y.size and all(np.array_equal(a.ravel(), b.ravel()) for a, b in self._on_host())
-
-    @functools.cached_property
-    def _holds_classes(self) -> bool:
-        """Whole numbers are never blended, even if they are stored as floats, unless they are the input itself."""
-        if self.train.y.dtype.kind != "f":
-            return True
-        return not self._is_the_input and not any((y % 1).any() for _, y in self._on_host())
-
-    def _on_host(self) -> Iterator[tuple[Array, Array]]:
-        return ((to_numpy(x), to_numpy(y)) for x, y in self.train.batches(256))
+        batches = ((to_numpy(a).ravel(), to_numpy(b).ravel()) for a, b in self.train.batches(256))
+        return x.size == y.size and all(np.array_equal(a, b) for a, b in batches)
 
 
 def _needs_two_arguments(function: Callable[..., Any]) -> bool:

@@ -23,6 +23,7 @@ from .metrics import Record
 from .settings import settings_in
 
 OPTIONAL = "patience", "watch", "metric"  # a file that does not mention them was made without them
+ELSEWHERE = "choose another path, or delete it. To go on from its weights, load(path, into=net) first"
 LATEST = OPTIMIZER + "latest/"  # with early stopping the model is the best epoch's, and the latest weights go here
 
 
@@ -88,10 +89,10 @@ class Checkpoint:
             if "records" not in header:
                 raise ValueError("it is a model file, not a checkpoint: choose another path")
             if mismatch := self._mismatch(header, tensors):
-                raise ValueError(f"it is from a different {mismatch}: choose another path, or delete it")
+                raise ValueError(f"it is from a different {mismatch}: {ELSEWHERE}")
             records = [Record(**record) for record in header["records"]]
             if self.best and (detail := difference(header.get("watched"), self.best.values(records), "watch")):
-                raise ValueError(f"it is from a different run ({detail}): choose another path, or delete it")
+                raise ValueError(f"it is from a different run ({detail}): {ELSEWHERE}")
             if len(records) > epochs:
                 raise ValueError(f"it already holds {len(records)} epochs, more than the {epochs} asked for")
             if len(records) < epochs:

@@ -15,9 +15,9 @@ from ..data.dataset import Dataset, is_renumbered
 from ..layers.base import Layer, checked_forward, placement
 from ..layers.normalisation import BatchNorm
 from ..optim import Optimizer
+from ..randomness import replayed
 from ..validation import in_type
 from .augmenting import Augmenter
-from .freezing import sparing_frozen
 from .guard import Guard, guard_for
 from .inference import default_batch_size, measure
 from .metrics import Loss, Meter, Metric, Record, Score
@@ -48,13 +48,15 @@ class Trainer:
         self.compile, self.model = compile, engine.for_steps(net) if compile else net
         names = engine.as_one_job(net, train.x.shape, lambda: names_to_train(net, train), compile=False)
         self.classes = ranks.gather(names)[0]
-        given, train = train.classes or [], train.numbered_as(self.classes)
-        if renumbered := is_renumbered(given, self.classes):
-            loss, metric = for_renumbered(loss, metric, given, self.classes)
+        given, train = train, train.numbered_as(self.classes)
         self.meter, self.train = Meter(loss, train, metric), _on_device_if_room(train, self.device)
         self.augment = Augmenter(augment, train) if augment else None
-        if renumbered and self.augment and self.augment.paired:
-            raise ValueError(BY_NUMBER.format("an augment(x, y) perhaps", given, self.classes))
+        if is_renumbered(given.classes or [], self.classes):
+            if self.augment and self.augment.paired:
+                raise ValueError(BY_NUMBER.format("an augment(x, y) perhaps", given.classes, self.classes))
+            checked, self.meter.metric = for_renumbered(loss, metric, given, self.classes)
+            if checked is not loss:  # a trial, since a second call in each step would repeat whatever else it does
+                replayed(measure, net, train, Meter(checked, train), batch_size, compile)
         self.warned = False
         self.pooled_loss = ranks.size > 1 and not self.meter.adds_up  # then each rank applies it to the whole batch
         self.held_out = None
@@ -71,7 +73,7 @@ class Trainer:
         started = time.perf_counter()
         check_optimizer(self.net, self.optimizer)  # again, since on_epoch may have changed the net
         warn_of_spent_schedule(self.optimizer, len(_cuts(len(self.train), self.batch_size)))
-        guard = sparing_frozen(self.net, self.optimizer, lambda: self._train(epoch, epochs, progress))
+        guard = self._train(epoch, epochs, progress)
         self.ranks.follow_first()  # for its buffers
         trained, tested = self._score(self.meter, self.pooled_loss), Score(None, None)
         if self.held_out:

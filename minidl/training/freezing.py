@@ -1,38 +1,32 @@
-"""Keep an optimizer from moving parameters that were frozen after it was made."""
+"""Keep an optimizer from moving parameters that are not being trained, as its momentum and weight decay would."""
 
-import functools
 from collections.abc import Callable
-from typing import TypeVar
 
-from ..backend import Array, device_of, move, to_numpy
+from ..backend import array_module, device_of, using
 from ..layers.base import Layer
-from ..layers.tensors import Parameter
 from ..optim import Optimizer
 
-Result = TypeVar("Result")
 
+class Idle:
+    """Those frozen since the optimizer was made; and those outside the net, on a step that gives them no gradient."""
 
-def sparing_frozen(net: Layer, optimizer: Optimizer, work: Callable[[], Result]) -> Result:
-    """Call ``work`` while the optimizer holds throwaway copies of those parameters, and of its state for them.
+    def __init__(self, net: Layer, optimizer: Optimizer):
+        self.optimizer, self.in_net = optimizer, set(net.tensors().values())
+        learning = {item for _, item in net.walk(trainable=True)}
+        self.places = [i for i, parameter in enumerate(optimizer.params) if parameter not in learning]
 
-    A gradient of zero would not be enough, since momentum and weight decay move a parameter all the same.
-    """
-    frozen = {*net.tensors().values()} - {item for _, item in net.walk(trainable=True)}
-    copies: dict[Parameter, Parameter] = {p: Parameter(p.value) for p in optimizer.params if p in frozen}
-    if not copies:
-        return work()
-    own = {name: getattr(optimizer, name) for name in ("params", "groups", "_state")}
-    restore = functools.partial(vars(optimizer).update, own)  # one step, which a Ctrl-C cannot cut short
-    try:
-        vars(optimizer).update(
-            params=[copies.get(p, p) for p in own["params"]],
-            groups=[group | {"params": [copies.get(p, p) for p in group["params"]]} for group in own["groups"]],
-            _state=[_copied(state) if p in copies else state for p, state in zip(own["params"], own["_state"])],
-        )
-        return work()
-    finally:
-        restore()
-
-
-def _copied(state: dict[str, Array]) -> dict[str, Array]:
-    return {name: move(to_numpy(array).copy(), device_of(array)) for name, array in state.items()}
+    def spared_by(self, step: Callable[[], None]) -> None:
+        """Call ``step``, and put back their values and the optimizer's state for them."""
+        before, kept = list(self.optimizer.arrays()) if self.places else [], []
+        for i in self.places:
+            value, grad, *state = before[i]
+            with using(device_of(value)):
+                idle = ~grad.any() | (self.optimizer.params[i] in self.in_net)
+                kept.append((idle, [array.copy() for array in (value, *state)]))
+        try:
+            step()
+        finally:
+            for i, (idle, copies) in zip(self.places, kept):
+                for array, copy in zip((self.optimizer.params[i].value, *self.optimizer._state[i].values()), copies):
+                    with using(device_of(array)):
+                        array[...] = array_module(array).where(idle, copy, array)

@@ -11,6 +11,7 @@ from ..backend import Array, device_of, on_gpu, on_its_device, using
 from ..layers.base import Layer
 from ..layers.tensors import Parameter
 from ..optim import SGD, Adam, AdamW, Optimizer
+from .freezing import Idle
 
 ADVICE = "lower the learning rate, or look for NaN or huge values in the data"
 
@@ -19,7 +20,7 @@ class Guard:
     """For one epoch. Each step is checked before its update, so only the buffers can need putting back."""
 
     def __init__(self, net: Layer, optimizer: Optimizer, epoch: int):
-        self.net, self.optimizer, self.epoch = net, optimizer, epoch
+        self.net, self.optimizer, self.epoch, self.idle = net, optimizer, epoch, Idle(net, optimizer)
         buffers = {name: tensor for name, tensor in net.tensors().items() if not isinstance(tensor, Parameter)}
         self.buffers = list(dict.fromkeys(buffers.values()))
         self.watched = {name: b for name, b in buffers.items() if math.isfinite(_largest([b.value]))}  # not a -inf mask
@@ -28,7 +29,7 @@ class Guard:
     def step(self, loss: Array) -> None:
         """Apply the gradients, if all is well."""
         self.require_finite("loss", loss)
-        engine.step(self.optimizer, self._check_step)
+        self.idle.spared_by(lambda: engine.step(self.optimizer, self._check_step))
         self._remember()
 
     def _check_step(self, squared_gradient: float) -> None:
@@ -74,7 +75,7 @@ class GpuGuard(Guard):
     def step(self, loss: Array) -> None:
         grads = [parameter.grad for parameter in self.optimizer.params]
         self.lookout.look(grads, power=2 if self.optimizer.clip is None else 1)
-        engine.step(self.optimizer)
+        self.idle.spared_by(lambda: engine.step(self.optimizer))
         trained = self._trained()
         self.lookout.look(trained + [buffer.value for buffer in self.watched.values() if on_gpu(buffer.value)])
         self.lookout.end_step(loss, trained + [buffer.value for buffer in self.buffers])

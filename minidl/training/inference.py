@@ -46,10 +46,9 @@ def evaluate(
 ) -> Score:
     """The ``.loss``, ``.accuracy`` and ``.metric`` of a net in eval mode. The batch size does not change them."""
     check_loss(net, loss)
-    given, classes = labelled(dataset).classes or [], output_names(net)
+    if is_renumbered(labelled(dataset).classes or [], classes := output_names(net)):
+        loss, metric = for_renumbered(loss, metric, dataset, classes)
     dataset = matched(dataset, classes)
-    if is_renumbered(given, classes):
-        loss, metric = for_renumbered(loss, metric, given, classes)
     size = default_batch_size(net, dataset.x, dataset.y) if batch_size is None else batch_size
     measure(net, dataset, meter := Meter(loss, dataset, metric), size, compile)
     return meter.score()

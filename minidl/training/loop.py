@@ -1,5 +1,6 @@
 """``fit``: epoch after epoch, with checkpoints and the callback between them."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -82,6 +83,7 @@ def fit(
     ) -> list[Record]:
         (records, stopped), shown = ranks.gather((records, stopped))[0], progress and not ranks.rank
         trainer = Trainer(net, optimizer, train, validation, int(batch_size), loss, metric, augment, compile, ranks)
+        restore = best.restore if best else lambda: None
         try:
             while len(records) < epochs and not stopped:
                 if any(ranks.gather(best and best.is_out_of_patience(records))):
@@ -99,9 +101,11 @@ def fit(
                     saved.write(records, stopped)
                 if stopped and not ranks.rank:
                     print(f"on_epoch returned True, so the run stops after epoch {len(records)}", file=sys.stderr)
-        finally:
-            if best:
-                best.restore()
+        except BaseException:
+            with contextlib.suppress(ValueError):  # on_epoch may have changed the net, and the first error says more
+                restore()
+            raise
+        restore()
         ranks.follow_first()
         name_outputs(net, trainer.classes)
         return records

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from .. import engine, layers, losses
-from ..backend import Array, array_module, to_numpy
+from .. import engine, layers
+from ..backend import Array, array_module, device_of, move, to_numpy
 from ..checking import widening_layer
-from ..data.dataset import class_numbers
+from ..data.dataset import Dataset, class_numbers
 from ..layers.base import Layer
 from ..layers.tensors import Parameter
 from ..optim import Optimizer
+from ..randomness import replayed
 from .metrics import BUILT_IN, Loss, Metric, kind_and_options
+from .settings import settings_in
 
 # After these, probabilities are still probabilities.
 REARRANGING = layers.Reshape, layers.Dropout, layers.Upsample, layers.MaxPool, layers.AvgPool, layers.GlobalAvgPool
@@ -30,12 +32,13 @@ def check_optimizer(net: Layer, optimizer: Optimizer) -> None:
     if lacking and not held <= names.keys():
         raise ValueError(
             f"the optimizer lacks the net's {lacking[0]}, and holds parameters that are not in the net: "
-            "after replacing a layer, make a new optimizer from net.parameters()"
+            "after replacing a layer, make a new optimizer from net.parameters(). If that part is meant to stay "
+            "as it is, put it in Frozen"
         )
 
 
 def check_loss(net: Layer, loss: Loss) -> None:
-    if kind_and_options(loss)[0] is losses.sigmoid_loss and _ends_in_sigmoid(net):
+    if _ends_in_sigmoid(net) and "sigmoid_loss" in (str(value) for _, value in settings_in(loss, "loss")):
         raise ValueError(
             "the net ends in Sigmoid(), but sigmoid_loss applies its own: leave that layer out, "
             "and apply it to the outputs when you need probabilities"
@@ -72,32 +75,30 @@ def warn_of_float64(net: Layer, x: Array, output: Any) -> None:
         warnings.warn(f"{cause}. Training will be several times as slow", stacklevel=2)
 
 
-def for_renumbered(
-    loss: Loss, metric: Metric | None, given: list[str], classes: list[str]
-) -> tuple[Loss, Metric | None]:
-    """For data whose labels have been renumbered from the ``given`` classes to the net's.
+def for_renumbered(loss: Loss, metric: Metric | None, data: Dataset, classes: list[str]) -> tuple[Loss, Metric | None]:
+    """For data whose labels must be renumbered to follow the net's ``classes``.
 
     A class's weight could follow either numbering. So the functions must be ones for which that makes no difference.
     """
     kind, options = kind_and_options(loss)
-    places = class_numbers(given, classes)
+    places = class_numbers(data.classes or [], classes)
 
     def refusal(what: str) -> ValueError:
-        return ValueError(BY_NUMBER.format(what, given, classes))
+        return ValueError(BY_NUMBER.format(what, data.classes, classes))
 
     for name in ("weights", "positive_weight", "ignore") if kind in BUILT_IN else ():
-        if options.get(name) is not None and _depends_on_numbering(name, to_numpy(options[name]), places):
+        if options.get(name) is not None and _goes_by_number(name, to_numpy(options[name]), places, data.y):
             raise refusal(f"the loss's {name}")
     if kind not in BUILT_IN:
         loss = _symmetric(loss, refusal("the loss"))
     return loss, metric and _symmetric(metric, refusal("the metric"))
 
 
-def _depends_on_numbering(name: str, option: Array, places: list[int]) -> bool:
+def _goes_by_number(name: str, option: Array, places: list[int], y: Array) -> bool:
     if name == "ignore":
         return 0 <= option < len(places) and places[option] != option
-    if option.size == 1:  # it may weigh one of two classes against the other
-        return len(places) == 2
+    if option.size == 1:  # it weighs one class against the other, unless each has a column
+        return y.shape[1:2] != (len(places),)
     return option.shape == (len(places),) and not np.array_equal(option, option.take(places, mode="clip"))
 
 
@@ -105,17 +106,19 @@ def _symmetric(function: Callable[[Array, Array], Any], refusal: ValueError) -> 
     """``function``, checked to give the same when every class moves on by one place."""
 
     def checked(output: Array, target: Array) -> Any:
-        result, xp = function(output, target), array_module(output)
+        xp = array_module(output)
         if getattr(output, "ndim", 0) < 2 or (count := output.shape[1]) < 2:
             raise refusal
         if target.shape == output.shape:
             moved = xp.roll(target, 1, axis=1)
         else:
             moved = xp.where((target >= 0) & (target < count), (target + 1) % count, target).astype(target.dtype)
-        both = result, function(xp.roll(output, 1, axis=1), moved)
+        jitter = move(np.random.default_rng(0).random(output.shape, np.float32), device_of(output))
+        untied = output * (1 - 1e-3 * jitter) + 1e-6 * jitter  # a tie goes to the first class under any function
+        both = replayed(function, untied, target), replayed(function, xp.roll(untied, 1, axis=1), moved)
         a, b = (to_numpy(each[0] if isinstance(each, tuple) else each) for each in both)
         if not np.allclose(a, b, rtol=1e-4, atol=1e-6, equal_nan=True):  # which allows for sums in another order
             raise refusal
-        return result
+        return function(output, target)
 
     return checked

@@ -53,6 +53,18 @@ def test_what_is_frozen_never_moves(kind, device):
     assert not np.array_equal(net.state_dict()["0.weight"], states[0]["0.weight"])
 
 
+def test_a_parameter_outside_the_net_moves_only_by_its_gradient(device):
+    def loss(y, labels):
+        learnt.grad += 1
+        return dl.softmax_loss(y, labels)
+
+    net, other, learnt = small_net().to(device), small_net().to(device), dl.Parameter(dl.to_device([0.0], device))
+    before, optimizer = other.state_dict(), dl.AdamW([*net.parameters(), *other.parameters(), learnt], 0.1)
+    dl.fit(net, optimizer, small_data(), epochs=1, loss=loss, progress=False)
+    assert same_state(other.state_dict(), before)
+    close(learnt.value, [-0.1])
+
+
 @pytest.mark.parametrize("compile", [False, True])
 def test_clipping_comes_before_the_check_for_overflow(compile, device):
     def loss(y, target):

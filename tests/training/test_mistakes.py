@@ -38,7 +38,7 @@ def test_the_sigmoid_twice(ending):
     with pytest.raises(ValueError, match="applies its own"):
         dl.fit(net, dl.Adam(net.parameters()), data, loss=functools.partial(dl.sigmoid_loss, positive_weight=2), **ONCE)
     with pytest.raises(ValueError, match="applies its own"):
-        dl.evaluate(dl.compile(net), data, loss=dl.sigmoid_loss)
+        dl.evaluate(dl.compile(net), data, loss=lambda y, t: dl.sigmoid_loss(y, t))
     assert dl.evaluate(net, data, loss=dl.mse_loss).loss < 1
 
 

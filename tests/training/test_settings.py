@@ -44,9 +44,15 @@ def found(code, s):
         "lambda x: [each * s for each in x]",
         "lambda x: x * args.s",
         "lambda x: x * config['s']",
+        "lambda x: x * config.get('s', 0)",
+        "partial(lambda x, options: x, options=args)",
+        "(lambda k: lambda x: x * k)(None if s == 1 else weights)",
+        "(lambda k: lambda x: x * k[0])([np.full(900, s)])",
         "lambda x: x * weights.mean()",
         "lambda x: dict(**options)",
         "lambda x: move(x)",
+        "(lambda k: lambda x: dict(**k))({} if s == 1 else options)",
+        "dl.data.RandomAffine(flip='both' if s == 1 else 'vertical')",
         "lambda x: helper(x)",
         "partial(lambda f, x: f(x), helper)",
         "Focal(s)",
@@ -58,7 +64,8 @@ def test_each_way_to_hold_a_number(code):
 
 
 def test_only_what_is_read_counts():
-    assert "epochs" not in found("lambda x: x * args.s * config['s']", 1)
+    assert "epochs" not in found("lambda x: x * args.s * config['s'] * config.get('s')", 1)
+    assert found("lambda x: [s for s in x]", 1) == found("lambda x: [s for s in x]", 2)
     assert found("lambda y, t: dl.mse_loss(y, t)", 1) != found("lambda y, t: dl.l1_loss(y, t)", 1)
 
 
