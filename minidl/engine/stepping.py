@@ -36,7 +36,7 @@ def cross_entropy(logits: Array, labels: Array, *, label_smoothing: float = 0, *
 
 
 def step(optimizer: Optimizer, check: Callable[[float], None] | None = None) -> None:
-    """``optimizer.step()``, on a CPU with the same bits. First, ``check`` gets the sum of the gradients' squares."""
+    """``optimizer.step()``, sooner. First, ``check`` gets the sum of the gradients' squares."""
     arrays, each = _arrays(optimizer), 3 if type(optimizer) is SGD else 4  # for each parameter
     on_cpu = _NATIVE in sys.modules and arrays and suits(arrays[0]) and _can_update(tuple(map(_layout, arrays)), each)
     if check and on_cpu and len(arrays) <= AT_A_TIME:

@@ -1,6 +1,7 @@
 """When Numba is imported, when it compiles, and its cache. Each runs a copy of the package in a new process."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -104,7 +105,7 @@ def test_without_a_numba_that_suits_it_runs_plain_and_says_why(before, cause, ru
 
 def test_pip_installs_only_numbas_that_suit():
     (_, oldest), (_, newest) = switch.NUMBAS
-    assert f'"numba>=0.{oldest},<0.{newest + 1};' in (ROOT / "pyproject.toml").read_text("utf-8")
+    assert re.search(rf'"numba>=0\.{oldest}\.\d,<0\.{newest + 1};', (ROOT / "pyproject.toml").read_text("utf-8"))
 
 
 INTERRUPTED = """

@@ -1,4 +1,4 @@
-"""The optimizers' updates in one pass over memory. They round as ``optim.py`` does, so the bits are the same."""
+"""The optimizers' updates in one pass over memory. They round as ``optim.py`` does, so only subnormals differ."""
 
 from typing import Any
 
