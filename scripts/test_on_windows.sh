@@ -12,7 +12,8 @@ if [ ! -f "$root/python/bcryptprimitives.dll" ]; then
     python3 -m pip install --quiet --target "$root/python/Lib/site-packages" --only-binary :all: \
         --python-version 3.12 --platform win_amd64 \
         "numba<0.69" scipy safetensors tqdm matplotlib pillow pytest pytest-xdist colorama
-    # Wine 8 lacks what Python's _wmi module needs, and the library from which safetensors takes random numbers.
+    # Wine 8 lacks CopyFile2, what Python's _wmi module needs, and the library that gives safetensors random numbers.
+    echo "import _winapi; vars(_winapi).pop('CopyFile2', None)" > "$root/python/Lib/site-packages/wine.pth"
     rm "$root/python/DLLs/_wmi.pyd"
     printf 'EXPORTS\nProcessPrng = advapi32.SystemFunction036\n' > "$root/forward.def"
     x86_64-w64-mingw32-gcc -shared -o "$root/python/bcryptprimitives.dll" "$root/forward.def"
