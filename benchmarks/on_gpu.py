@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 def steps(small, folder):
     yield "-c", "import minidl; print('on', minidl.resolve_device('cuda'))"
-    yield "-m", "pytest", "-o", "addopts=", "-k", "cuda and test_affine" if small else "cuda"
+    yield "-m", "pytest", "-o", "addopts=--import-mode=importlib", "-k", "cuda and test_affine" if small else "cuda"
     yield "benchmarks/speed.py", "gpu_trial" if small else "gpu", "--quick", "--rounds", "1" if small else "5"
     np.savez(folder / "noise.npz", x=np.random.default_rng(0).random((99, 28, 28)), y=np.arange(99) % 10)
     yield "examples/train_mnist.py", "--device", "cuda", *(["--data", folder / "noise.npz"] if small else [])

@@ -1,19 +1,21 @@
 """minidl: a small deep-learning framework with hand-written backward passes, and convolution by im2col and by FFT."""
 
 from . import data, engine, layers, models, plots
-from .backend import array_module, resolve_device, synchronize, to_device, to_numpy
+from .backend import array_module, to_numpy
 from .checking import GradientError, gradcheck
 from .data import Dataset
+from .devices import resolve_device, synchronize, to_device
+from .elementwise_losses import l1_loss, mse_loss, sigmoid_loss
 from .engine import AutoConv, compile
-from .functions import conv2d
+from .functions import col2im, conv2d, im2col
 from .layers import *
-from .layers.convolution import col2im, im2col
 from .layers.mode import eval_mode, is_training
 from .layers.tensors import Buffer, Parameter
-from .losses import l1_loss, mse_loss, sigmoid_loss, softmax, softmax_loss
+from .losses import softmax, softmax_loss
 from .matching import Match, align, find_matches, match_template
-from .optim import SGD, Adam, AdamW, cosine_schedule
+from .optim import SGD, Adam, AdamW
 from .randomness import rng, seed
+from .schedules import cosine_schedule
 from .storage import load, save
 from .storage.exporting import export_onnx
 from .training.inference import evaluate, predict

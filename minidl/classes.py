@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from .backend import move, to_numpy
+from .backend import to_numpy
 from .data.dataset import Dataset, class_numbers
+from .devices import in_type, move
 from .engine import uncompiled
-from .layers.base import Layer, placement
+from .layers.base import Layer
+from .layers.state import placement
 from .layers.tensors import Parameter
-from .validation import in_type
 
 
 class _Learnt(list[str]):
@@ -21,7 +22,7 @@ def name_outputs(net: Layer, classes: Sequence[str] | None) -> None:
     if classes is not None:
         net.classes = _Learnt(classes)
         if last := head(net):
-            last.classes = list(classes)
+            vars(last)["classes"] = list(classes)
     elif _has_new_head(net):
         net.classes = None
 
@@ -30,7 +31,7 @@ def output_names(net: Layer) -> list[str]:
     net = uncompiled(net)
     names = None if _has_new_head(net) else net.classes
     if names is None and "classes" not in vars(net) and (last := head(net)):
-        names = last.classes
+        names = vars(last).get("classes")
     return [str(name) for name in names] if isinstance(names, Iterable) else []
 
 
@@ -74,7 +75,7 @@ def names_to_train(net: Layer, train: Dataset) -> list[str] | None:
 
 
 def _has_new_head(net: Layer) -> bool:
-    return isinstance(net.classes, _Learnt) and (last := head(net)) is not None and last.classes is None
+    return isinstance(net.classes, _Learnt) and (last := head(net)) is not None and "classes" not in vars(last)
 
 
 def head(net: Layer) -> Parameter | None:

@@ -1,15 +1,19 @@
-"""``conv2d``: convolution without a layer, by any method."""
+"""Convolution without a layer: ``conv2d`` by any method, ``im2col`` and ``col2im``."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from . import engine
-from .backend import Array, array_module, device_of, on_its_device
+from .backend import Array, array_module
+from .devices import device_of, on_its_device
+from .layers import convolution
 from .layers.convolution import Conv
 from .layers.fourier import FFTConv
-from .layers.tensors import rebuilding
-from .layers.windows import pad
+from .layers.initial import rebuilding
+from .layers.windows import Window, pad, unpad
 from .validation import Size, as_numbers, require_int
 
 METHODS: dict[str, type[Conv]] = {"auto": engine.AutoConv, "loops": Conv, "im2col": Conv, "fft": FFTConv}
@@ -59,13 +63,42 @@ def conv2d(
     return y.transpose(0, 2, 3, 1) if layout == "NHWC" else y
 
 
+@on_its_device
+def im2col(x: Array, kernel_size: Size, *, stride: Size = 1, padding: Size | str = 0, dilation: Size = 1) -> Array:
+    """Every window of ``x`` ``(N, C, H, W)`` as a row: ``(N*OH*OW, C*kh*kw)``."""
+    x, window = as_numbers(x), Window(kernel_size, stride, padding, dilation)
+    window.output_size(x.shape)  # which checks it
+    return convolution.im2col(pad(x, window.padding), window)
+
+
+@on_its_device
+def col2im(
+    cols: Array,
+    x_shape: Sequence[int],
+    kernel_size: Size,
+    *,
+    stride: Size = 1,
+    padding: Size | str = 0,
+    dilation: Size = 1,
+) -> Array:
+    """The adjoint of ``im2col``: add each row back onto its window, in an image of ``x_shape``."""
+    cols, window = as_numbers(cols, "cols"), Window(kernel_size, stride, padding, dilation)
+    outputs = window.output_size(x_shape)
+    expected = (x_shape[0] * math.prod(outputs), x_shape[1] * math.prod(window.kernel))
+    if cols.shape != expected:
+        raise ValueError(f"expected cols of shape {expected} for images of shape {tuple(x_shape)}, got {cols.shape}")
+    padded = (*x_shape[:2], *(size + sum(sides) for size, sides in zip(x_shape[2:], window.padding)))
+    floats = cols.astype(np.promote_types(cols.dtype, np.float32), copy=False)
+    return unpad(convolution.col2im(floats, padded, window), window.padding)
+
+
 def _rounds_right(x: Array, weight: Array) -> bool:
     """Whether an FFT's error is far below a half. It is a few roundings of the product of the two norms."""
     return float((x * x).sum() * (weight * weight).sum()) ** 0.5 * np.finfo(np.float64).eps < 1e-2
 
 
 def _require_exact(layer: Conv, x_shape: tuple[int, ...]) -> None:
-    axes = zip(("rows", "columns"), layer.window.axes, x_shape[2:], layer.output_shape(x_shape)[2:])
+    axes = zip(("rows", "columns"), layer.window.axes, x_shape[2:], layer.output_shape(x_shape, layer.window)[2:])
     for name, axis, size, outputs in axes:
         padded = axis.before + size + axis.after
         if spare := padded - axis.reach(outputs):
@@ -75,7 +108,7 @@ def _require_exact(layer: Conv, x_shape: tuple[int, ...]) -> None:
 def _by_loops(layer: Conv, x: Array) -> Array:
     """The definition: slide each filter over each sample, one window at a time."""
     (rows, cols), weight = layer.window.axes, layer.weight.value
-    y = array_module(x).empty(layer.output_shape(x.shape), x.dtype)
+    y = array_module(x).empty(layer.output_shape(x.shape, layer.window), x.dtype)
     x, channels = pad(x, layer.window.padding), weight.shape[1]
     for f, kernel in enumerate(weight):
         group = f * layer.groups // len(weight)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .backend import Array, on_gpu, to_numpy
+from .backend import Array, on_gpu
 
 Size: TypeAlias = int | tuple[int, ...]  # one number for all axes, or one for each
 
@@ -48,39 +48,3 @@ def as_floats(x: Any, name: str = "x") -> Array:
     """``x`` as float32, unless it is float64 already."""
     x = as_numbers(x, name)
     return x.astype(np.float64 if x.dtype.kind == "f" and x.dtype.itemsize >= 8 else np.float32, copy=False)
-
-
-def in_type(x: Array, dtype: Any) -> Array:
-    """``x`` as a net of that float type should get it. Whole numbers stay whole, since they may be looked up."""
-    return x if x.dtype.kind in "iu" else x.astype(dtype, copy=False)
-
-
-def refuse_raw_pixels(x: Array, name: str = "x") -> None:
-    if x.dtype != np.uint8:
-        return
-    values = set(np.unique(to_numpy(x)).tolist())
-    if values == {0, 1}:
-        advice = f"it holds only 0 and 1, so use {name}.astype(int)"
-    elif values == {0, 255} and name == "y":
-        advice = "it holds only 0 and 255, so for a mask use (y > 0).astype(int)"
-    elif name == "y":
-        advice = f"it runs to {max(values, default=0)}. Class numbers need y.astype(int), and a picture y / 255"
-    else:
-        advice = "divide by 255 first, as in x.astype('float32') / 255. Bytes to look up need x.astype(int)"
-    raise TypeError(f"{name} is uint8, which could be raw pixels: {advice}")
-
-
-def require_images(x: Array) -> None:
-    if x.ndim != 4:
-        hint = "; a signal (N, C, L) is an image of one row, x[:, :, None]" if x.ndim == 3 else ""
-        raise ValueError(f"expected images of shape (N, C, H, W), got shape {x.shape}{hint}")
-
-
-def require_maps(x: Array) -> None:
-    if x.ndim < 3:
-        raise ValueError(f"expected images (N, C, H, W) or signals (N, C, L), got shape {x.shape}")
-
-
-def require_channels(x: Array, channels: int) -> None:
-    if x.ndim < 2 or x.shape[1] != channels:
-        raise ValueError(f"expected shape (N, {channels}) or (N, {channels}, ...), got {x.shape}")

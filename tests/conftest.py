@@ -11,7 +11,7 @@ import pytest
 from helpers import ROOT
 
 import minidl as dl
-from minidl.engine import memory, passes, switch
+from minidl.engine import memory, switch
 
 
 def has_gpu():
@@ -97,16 +97,25 @@ def emulator():
     assert cupy.cuda.Device().id == 0
 
 
+@pytest.fixture
+def kernels(monkeypatch):
+    """A list that gets an item each time that the engine runs kernels, on either device. Some must run."""
+    pytest.importorskip("numba")
+    runs = []
+    for owner, name in (switch.native().programs.Recording, "play"), (dl.engine.gpu.kernels, "launch"):
+        run = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given, run=run, **named: runs.append(1) or run(*given, **named))
+    yield runs
+    assert runs, "this test of the engine ran none of its kernels"
+
+
 @pytest.fixture(params=["plain", "compiled"])
 def prepare(request):
-    """Leaves a layer as it is, or compiles it."""
-    return dl.compile if request.param == "compiled" else lambda layer: layer
-
-
-@pytest.fixture
-def eager(monkeypatch):
-    """The engine takes even the smallest pass of a compiled net."""
-    monkeypatch.setattr(passes, "PASS", 0)
+    """Leaves a layer as it is; or compiles it, and then the test fails unless kernels run."""
+    if request.param == "plain":
+        return lambda layer: layer
+    request.getfixturevalue("kernels")
+    return dl.compile
 
 
 @pytest.fixture
@@ -157,3 +166,33 @@ def run(mnist, tmp_path, monkeypatch, capsys):
 def network(request):
     if not request.config.getoption("--network"):
         pytest.skip("it downloads weights, so it needs --network")
+
+
+@pytest.fixture
+def saved(tmp_path):
+    from PIL import Image
+
+    def save(picture, name="image.png", **options):
+        (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(tmp_path / name, **options)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture
+def photos(network, tmp_path):
+    from PIL import Image
+
+    data = pytest.importorskip("skimage.data")
+    for name in "chelsea", "coffee", "astronaut", "rocket":
+        Image.fromarray(getattr(data, name)()).save(tmp_path / f"{name}.png")
+    return {path.stem: path for path in sorted(tmp_path.glob("*.png"))}
+
+
+@pytest.fixture(params=[False, True])
+def compile(request, monkeypatch):
+    """For ``fit``'s option. If true, the engine takes even the smallest job, and kernels must run."""
+    if request.param:
+        request.getfixturevalue("kernels")
+        monkeypatch.setattr(switch, "JOB", 0)
+    return request.param

@@ -19,7 +19,7 @@ from mpi4py import MPI
 
 import minidl as dl
 from minidl.engine import cores
-from minidl.training import meetings
+from minidl.training import collectives
 
 COMM = MPI.COMM_WORLD
 RANK, LAST = COMM.rank, COMM.size - 1
@@ -184,7 +184,7 @@ def check_ctrl_c_on_a_rank_that_is_waiting():
 
 
 def stuck_in_a_barrier():
-    meetings.PATIENCE = 0.5
+    collectives.PATIENCE = 0.5
     fit(*start(), on_epoch=lambda record: COMM.Barrier() if RANK else open("absent/log"))  # noqa: SIM115
 
 

@@ -6,12 +6,17 @@ from functools import partial
 import numpy as np
 import pytest
 from helpers import same_state, small_data, small_net
+from pretrained import two_layers
 
 import minidl as dl
 from minidl.data import Dataset
 
 DATA = small_data(90)
+
+
 REST = DATA[DATA.y > 0]
+
+
 ALONE = Dataset(REST.x, 2 - REST.y, ["bottom", "middle"])  # as it would be read on its own
 
 
@@ -120,6 +125,8 @@ def test_samples_of_only_a_new_class_renumber_nothing():
 
 
 BACKWARDS = Dataset(DATA.x, 2 - DATA.y, DATA.classes[::-1])
+
+
 WEIGHTS = np.array([1.0, 2, 9])
 
 
@@ -185,3 +192,13 @@ def test_one_positive_weight_goes_by_class_only_if_one_output_scores_both():
     assert dl.evaluate(net, Dataset(x, [[0, 1]], ["a", "b"]), loss=loss).accuracy == 1
     with pytest.raises(ValueError, match="numbered_as"):
         dl.evaluate(net, Dataset(x[:, :1], [[1]], ["a", "b"]), loss=loss)
+
+
+def test_a_new_head_loses_the_old_names(tmp_path):
+    dl.save(two_layers(), tmp_path / "f", classes=list("abc"))
+    (net := dl.load(tmp_path / "f"))["fc"] = dl.Affine(4, 3)
+    dl.save(net, tmp_path / "f")
+    dl.fit(net, dl.Adam(net.parameters()), dl.Dataset(np.ones((2, 2)), [0, 1]), epochs=1, progress=False)
+    assert dl.load(tmp_path / "f").classes is None and net.classes is None
+    with pytest.warns(UserWarning, match="None for 3 .* only 1"):
+        dl.load(tmp_path / "f", into=net, rename={"fc.bias": "fc.bias"}.get)

@@ -11,7 +11,7 @@ import pytest
 from helpers import CONVS, ROOT, close, normal, small_data, small_net
 
 import minidl as dl
-from minidl import backend
+from minidl import devices
 from minidl.training import epochs
 
 
@@ -38,7 +38,7 @@ def test_auto_needs_each_library_to_work(library, emulator, monkeypatch):
     assert dl.resolve_device("auto") == "cuda:0"
     with pytest.raises(RuntimeError, match="has 2 GPU"):
         dl.resolve_device("cuda:2")
-    monkeypatch.setattr(backend, "_proven", set())
+    monkeypatch.setattr(devices, "_proven", set())
     owner = {
         "nvrtc": ("cupy", "ones"),
         "cublas": ("cupy_on_cpu.libraries", "gemm"),
@@ -54,7 +54,7 @@ def test_moving_what_is_already_there_costs_nothing(emulator, monkeypatch):
     net, x = small_net().to("cuda"), dl.to_device(normal(3), "cuda")
     emulator.counts.clear()
     net.to("auto")
-    monkeypatch.setattr(backend, "_proven", set())  # as if the user had made x with CuPy
+    monkeypatch.setattr(devices, "_proven", set())  # as if the user had made x with CuPy
     assert all(dl.to_device(x, name) is x for name in ("cuda", "cuda:0", "auto")) and not emulator.counts
 
 
@@ -64,7 +64,7 @@ def test_free_memory_in_the_pool_is_room(emulator, monkeypatch):
     with cupy.cuda.Device(1):
         cupy.empty(180 << 20, "B")  # and at once back to the pool
         monkeypatch.setattr(emulator.runtime, "DEVICE_BYTES", cupy.get_default_memory_pool().total_bytes())
-    assert backend.has_room("cuda:1", 80 << 20) and not backend.has_room("cuda:1", emulator.runtime.DEVICE_BYTES)
+    assert devices.has_room("cuda:1", 80 << 20) and not devices.has_room("cuda:1", emulator.runtime.DEVICE_BYTES)
     with cupy.cuda.Device(1):
         cupy.get_default_memory_pool().free_all_blocks()
 

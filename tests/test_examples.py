@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, calls, close, same_state
 from PIL import Image
+from pretrained import smooth_photo, two_layers
 
 import minidl as dl
 from minidl.training.metrics import Record
@@ -218,3 +219,42 @@ def test_a_table_keeps_the_scale_of_training_and_its_names_stay_text(run, tmp_pa
     assert predicted(pixels / 255) == predicted(np.r_[pixels / 255, pixels])[:4]
     with pytest.raises(SystemExit, match="--white"):
         predicted(pixels / 300)
+
+
+def test_predict_prepares_a_photo_as_the_saved_model_says(run, tmp_path):
+    net = dl.Sequential(dl.Flatten(), dl.Affine(3 * 8 * 8, 2))
+    dl.save(dl.models.for_photos(net, 8, crop=0.5), "model", classes=["no", "yes"])
+    smooth_photo(tmp_path / "a.png", 30, 50)
+    x = dl.data.read_photo("a.png", 8, crop=0.5).T
+    chances = dl.softmax(net(((x - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).T[None]))[0]
+    assert run("predict.py model a.png") == [f"a.png: {['no', 'yes'][chances.argmax()]} ({chances.max():.1%})"]
+
+
+def test_finetune_says_how_to_get_the_weights(run, tmp_path, monkeypatch):
+    class Hub:
+        def hf_hub_download(*_):
+            raise LookupError
+
+    (tmp_path / "pets").mkdir()
+    dl.save(two_layers(), "other")
+    for hub, options, message in [
+        (None, "", r"pip install .*pretrained"),
+        (Hub, "", "Check the network"),
+        (None, "--weights other", "(?s)conv1.weight.*stem.*must be a ResNet-18"),
+        (None, "--weights absent", "No such file"),
+    ]:
+        monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
+        with pytest.raises(SystemExit, match=message) as error:
+            run(f"finetune.py pets {options}")
+        assert "--weights FILE" in str(error.value)
+
+
+@pytest.mark.parametrize("options", ["", "--whole --epochs 1"])
+def test_finetune_and_predict(options, photos, run, tmp_path):
+    random = np.random.default_rng(0)
+    for name, path in photos.items():
+        (tmp_path / "things" / name).mkdir(parents=True)
+        for i, (left, top) in enumerate(random.integers(90, size=(10, 2))):
+            Image.open(path).crop((left, top, left + 330, top + 210)).save(tmp_path / "things" / name / f"{i}.jpg")
+    assert run(f"finetune.py things {options}")[-1] == "held-out accuracy: 100.00%"
+    assert run("predict.py things-model.safetensors coffee.png")[0].startswith("coffee.png: coffee (")

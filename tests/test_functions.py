@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers import close, image, normal
 from scipy import signal
 
 import minidl as dl
@@ -28,3 +29,33 @@ def test_whole_numbers_too_large_for_a_transform():
 )
 def test_a_kernel_of_integers_never_widens_the_type(x, kernel, result):
     assert dl.conv2d(np.ones((1, 1, 3, 3), x), np.ones((1, 1, 2, 2), kernel), [1]).dtype == result
+
+
+METHODS = ["loops", "im2col", "fft", "auto"]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_conv2d_layouts(method, device):
+    x, weight, bias = normal(2, 3, 6, 7), normal(4, 3, 2, 3), normal(4)
+    expected = [[signal.correlate(one, w, "valid")[0] + b for w, b in zip(weight, bias)] for one in x]
+    x, weight, bias = (dl.to_device(array, device) for array in (x, weight, bias))
+    close(dl.conv2d(x, weight, bias, method=method), expected)
+    last = dl.conv2d(x.transpose(0, 2, 3, 1), weight.transpose(0, 2, 3, 1), bias, method=method, layout="NHWC")
+    close(last.transpose(0, 3, 1, 2), expected)
+
+
+def test_large_kernel_on_a_large_image():
+    x, weight = normal(1, 1, 700, 611), normal(1, 1, 50, 37)
+    close(dl.conv2d(x, weight)[0, 0], signal.fftconvolve(x[0, 0].astype(float), weight[0, 0, ::-1, ::-1], "valid"))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_integers_never_wrap(method):
+    close(
+        dl.conv2d(np.full((1, 1, 2, 2), 200, np.uint8), np.ones((1, 1, 2, 2), np.uint8), method=method), image([[800]])
+    )
+
+
+def test_im2col_order(device):
+    cols = dl.im2col(dl.to_device(np.arange(18).reshape(1, 2, 3, 3), device), 2)
+    close(cols, np.array([0, 1, 3, 4])[:, None] + [0, 1, 3, 4, 9, 10, 12, 13])

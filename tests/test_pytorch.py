@@ -16,19 +16,20 @@ def test_three_steps(conv, name, prepare):
     net = dl.Sequential(
         conv(4, 6, 3, **options), dl.BatchNorm(6), dl.LeakyReLU(0.1), dl.MaxPool(3, stride=2, padding=1),
         conv(6, 5, 2), dl.ReLU(), dl.Upsample(2), dl.AvgPool(3), dl.Tanh(), dl.Flatten(), dl.Affine(20, 3),
-    ).astype(np.float64)  # fmt: skip
+    )  # fmt: skip
     twin = nn.Sequential(
         nn.Conv2d(4, 6, 3, **options), nn.BatchNorm2d(6), nn.LeakyReLU(0.1), nn.MaxPool2d(3, 2, 1),
         nn.Conv2d(6, 5, 2), nn.ReLU(), nn.Upsample(scale_factor=2), nn.AvgPool2d(3), nn.Tanh(), nn.Flatten(),
         nn.Linear(20, 3),
     ).double()  # fmt: skip
-    net = prepare(net)
+    dtype, tolerance = (np.float32, 1e-4) if prepare is dl.compile else (np.float64, 1e-10)  # the engine has only one
+    net = prepare(net.astype(dtype))
     net.load_state_dict(twin.state_dict())
     ours = getattr(dl, name)(net.parameters(), **OPTIMIZERS[name])
     theirs = getattr(torch.optim, name)(twin.parameters(), **OPTIMIZERS[name])
     for step in range(3):
         x, labels = normal(5, 4, 9, 13, seed=step, dtype=float), np.arange(5) % 3
-        logits, cache = net.forward(x)
+        logits, cache = net.forward(x.astype(dtype))
         loss, dlogits = dl.softmax_loss(logits, labels, label_smoothing=0.1)
         dx = net.backward(dlogits, cache)
         ours.step()
@@ -37,10 +38,10 @@ def test_three_steps(conv, name, prepare):
         theirs.zero_grad()
         expected.backward()
         theirs.step()
-        close(loss, expected.item(), 1e-10)
-        close(dx, given.grad.numpy(), 1e-8)
+        close(loss, expected.item(), tolerance)
+        close(dx, given.grad.numpy(), max(tolerance, 1e-8))
     for key, value in net.state_dict().items():
-        close(value, twin.state_dict()[key].numpy(), 1e-8)
+        close(value, twin.state_dict()[key].numpy(), max(tolerance, 1e-8))
 
 
 def twins(nn):

@@ -11,7 +11,7 @@ from helpers import ROOT, calls, normal
 import minidl as dl
 
 PACKAGE = ROOT / "minidl"
-PLAIN = {"backend", "validation", "randomness", "layers", "losses", "targets", "optim"}
+PLAIN = {name.partition(".")[0] for name in dl.engine.originals.CHECKSUMS} - {"matching"}
 
 
 def imports(path):
@@ -46,22 +46,46 @@ def test_imports_point_one_way():
 
 
 @pytest.mark.parametrize("kind", [dl.Conv, dl.FFTConv])
-def test_a_plain_convolution_is_a_short_read(kind):
-    layer, x = kind(4, 6, 3, padding=1, stride=2, groups=2), normal(2, 4, 9, 9)
-    y, cache = layer.forward(x)
-    forward, backward = calls(lambda: layer.forward(x)), calls(lambda: layer.backward(y, cache))
-    for entered in forward, backward:
-        assert len(entered) <= 26 and len({file for file, _ in entered}) <= 6
-    used = {name for _, name in forward | backward} & {"im2col", "col2im"}
-    assert used == ({"im2col", "col2im"} if kind is dl.Conv else set())
+def test_a_convolutions_maths_is_a_short_read_and_builds_no_window(kind):
+    layer, x = kind(4, 6, 3, stride=2), normal(2, 4, 9, 9)
+    given = x, layer.weight.value, layer.window
+    y = layer.correlate(*given)
+    entered = calls(lambda: (layer.correlate(*given), layer.correlate_backward(y, *given)))
+    names = {name for _, name in entered}
+    assert len(entered) <= 11 and "Window.__init__" not in names
+    assert names & {"im2col", "col2im"} == ({"im2col", "col2im"} if kind is dl.Conv else set())
 
 
 def test_every_plain_forward_and_backward_runs():
     net = dl.models.mnist_cnn(dl.Conv)
     names = {name for _, name in calls(lambda: net.backward(*net.forward(normal(2, 1, 28, 28))))}
-    assert {
-        f"{kind}.{way}" for kind in ("Conv", "MaxPool", "ReLU", "Affine") for way in ("forward", "backward")
+    assert {f"{kind}.{way}" for kind in ("MaxPool", "ReLU", "Affine") for way in ("forward", "backward")} | {
+        "Conv.correlate",
+        "Conv.correlate_backward",
     } <= names
+
+
+def test_one_step_is_an_evenings_read():
+    net = dl.Sequential(dl.Conv(1, 8, 5), dl.ReLU(), dl.MaxPool(2), dl.Flatten(), dl.Affine(8 * 12 * 12, 10))
+
+    def step():
+        logits, cache = net.forward(normal(2, 1, 28, 28))
+        net.backward(dl.softmax_loss(logits, [0, 1])[1], cache)
+        optimizer.step()
+
+    optimizer = dl.Adam(net.parameters())
+    files = {file for file, _ in calls(step)}
+    assert sum(len((PACKAGE / file).read_text("utf-8").splitlines()) for file in files) <= 1200
+
+
+def test_a_traceback_from_a_users_layer_has_only_layers_in_it():
+    class Faulty(dl.Layer):
+        def forward(self, x):
+            raise KeyError
+
+    with pytest.raises(KeyError) as error:
+        dl.Sequential(Faulty()).forward(normal(1, 1))
+    assert [entry.name for entry in error.traceback[1:]] == ["forward", "checked_forward", "forward"]
 
 
 FREED = """

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..backend import Array, device_of, move, on_its_device
+from ..backend import Array
+from ..devices import device_of, move, on_its_device
 from ..layers.base import Layer, checked_forward
 from ..layers.tracing import duplicate, trace
 from ..randomness import replayed

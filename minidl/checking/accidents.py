@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..backend import Array, on_gpu
+from ..engine import switched_off
 from ..layers.base import Layer, checked_forward
 from ..layers.tensors import Buffer
 from ..layers.tracing import duplicate, trace
@@ -21,7 +22,7 @@ SAVED_FACTS = "classes", "input_shape", "notes"
 def widening_layer(net: Layer, x: Any) -> str | None:
     """Says which layer is the first to turn float32 into float64, on a copy of the net."""
     visits = []
-    with contextlib.suppress(Exception):  # a layer may refuse float32, or may not be copied
+    with contextlib.suppress(Exception), switched_off():  # a layer may refuse float32, or may not be copied
         net, x = duplicate(net), packed_like(x, (a.astype("float32" if _is_float64(a) else a.dtype) for a in parts(x)))
         visits = trace([("", net), *net.sublayers()], lambda: replayed(checked_forward, net, x))
     for name, layer, given, made, _ in visits:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, array_module, device_of, move, to_numpy
+from ..backend import Array, array_module, to_numpy
+from ..devices import device_of, move
 from ..layers.base import Layer, checked_forward
 from ..layers.mode import eval_mode
 from ..layers.tensors import Parameter

@@ -4,9 +4,11 @@ import contextvars
 import math
 from typing import Any, NamedTuple
 
-from ..backend import Array, array_module, on_its_device
+from ..backend import Array, array_module
+from ..devices import on_its_device
+from ..errors import require_images
 from ..randomness import uniform
-from ..validation import as_floats, as_numbers, require_float, require_images
+from ..validation import as_floats, as_numbers, require_float
 
 FLIPS = {False: (0, 0), True: (0, 1), "horizontal": (0, 1), "vertical": (1, 0), "both": (1, 1)}  # rows, columns
 HOW_TO_MOVE = (

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, device_of, move, on_gpu, on_its_device, resolve_device, to_numpy, using
+from ..backend import Array, on_gpu, to_numpy
+from ..devices import device_of, move, on_its_device, resolve_device, using
+from ..errors import raw_pixels
 from ..randomness import rng
-from ..validation import as_floats, as_numbers, refuse_raw_pixels, require_float, require_int
+from ..validation import as_floats, as_numbers, require_float, require_int
 
 
 class Dataset:
@@ -17,7 +19,8 @@ class Dataset:
     @on_its_device
     def __init__(self, x: Array, y: Array = None, classes: Sequence[str] | None = None):
         x = as_numbers(x)
-        refuse_raw_pixels(x)
+        if x.dtype == np.uint8:
+            raise raw_pixels(x)
         if x.ndim == 0:
             raise ValueError("x must hold samples along its first axis, got a single number")
         if isinstance(classes, str):
@@ -27,8 +30,8 @@ class Dataset:
             y = move(as_numbers(y, "y"), device_of(x))
             if y.shape[:1] != x.shape[:1]:
                 raise ValueError(f"x has {len(x)} samples but y has shape {y.shape}")
-            if y.ndim > 2:
-                refuse_raw_pixels(y, "y")
+            if y.ndim > 2 and y.dtype == np.uint8:
+                raise raw_pixels(y, "y")
         self.x, self.y = x if x.dtype.kind in "iu" else as_floats(x), y
         self.classes = None if classes is None else [str(name) for name in classes]
 

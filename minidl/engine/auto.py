@@ -11,7 +11,7 @@ from . import convolving, gpu, wild
 from .choice import MANY_WINDOWS, windows_per_pixel
 from .originals import is_original
 from .stand_ins import Done, Purpose, as_cache, checked_cache
-from .switch import CALL, is_worth_it, native, suits
+from .switch import is_worth_it, native, suits
 
 # Among the plain methods, FFTs win from fewer than MANY_WINDOWS if each transform is shared by
 # many samples, channels and filters.
@@ -49,26 +49,32 @@ class AutoConv(Conv):
         if gpu.suits(x):
             return gpu
         usable = all(map(suits, (x, self.weight.value, (self.bias or self.weight).value)))
-        return convolving if usable and is_worth_it(self, shape, CALL) and native() is not None else None
+        return convolving if usable and is_worth_it(self, shape) and native() is not None else None
 
     def _plain_method(self, x_shape: Shape) -> str:
-        self.output_shape(x_shape)  # which checks it
+        self.output_shape(x_shape, self.window)  # which checks it
         windows = windows_per_pixel(self.window.axes)
         sharers = min(x_shape[0], self.in_channels // self.groups, self.out_channels // self.groups)
         enough = SOME_WINDOWS if sharers >= WELL_SHARED else MANY_WINDOWS
         return "fft" if windows >= enough else "im2col"
 
+    def _as(self, kind: type[Conv]) -> Conv:
+        """A plain layer with the same attributes."""
+        twin = object.__new__(kind)
+        vars(twin).update(vars(self))
+        return twin
+
     def _plain(self, x: Array) -> Done:
         """Both plain methods have the same cache, so im2col can always take over."""
-        layer: Any = self
         fft, guarded = self._plain_method(x.shape) == "fft", not wild.must_not_wait(x, is_training())
         dtype = wild.transform_type(x) if fft and guarded else x.dtype
         fft = fft and dtype is not None
-        y, cache = FFTConv.forward(layer, x.astype(dtype, copy=False)) if fft else Conv.forward(layer, x)
+        kind = FFTConv if fft else Conv
+        y, cache = kind.forward(self._as(kind), x.astype(dtype, copy=False) if fft else x)
 
         def backward(dy: Array, need_dx: bool) -> Array:
-            dy = checked_dy(dy, self.output_shape(x.shape), x)
+            dy = checked_dy(dy, self.output_shape(x.shape, self.window), x)
             method = FFTConv if fft and not (guarded and wild.is_wild_gradient(dy)) else Conv
-            return method.backward(layer, dy, cache).astype(x.dtype, copy=False)
+            return method.backward(self._as(method), dy, cache).astype(x.dtype, copy=False)
 
         return Done(y.astype(x.dtype, copy=False), backward)

@@ -4,14 +4,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..backend import Array, on_its_device
+from ..backend import Array
+from ..devices import on_its_device
 from ..layers.activations import ReLU
 from ..layers.base import Layer
 from ..layers.convolution import Conv
 from ..layers.description import table
 from ..layers.fourier import FFTConv
 from ..layers.mode import evaluating
-from ..layers.tracing import Visit
+from ..layers.tracing import Visit, trace_sample
 from . import convolving, gpu, stand_ins
 from .auto import AutoConv
 from .originals import has_own_methods
@@ -26,6 +27,7 @@ from .passes import (
     uncompiled,
 )
 from .stand_ins import Purpose, as_cache, checked_cache
+from .switch import switched_off
 
 PLAIN_NAMES = {Conv: "im2col", FFTConv: "fft"}
 
@@ -40,7 +42,7 @@ def compile(net: Layer) -> "Compiled":
 def for_steps(net: Layer) -> "Compiled":
     """``compile(net)`` for a loop in which each ``backward`` comes before the next update, so no weight is copied."""
     compiled = compile(net)
-    compiled._purpose = Purpose(backward_first=True)
+    compiled._purpose = Purpose(backward_first=True, may_decline=True)
     return compiled
 
 
@@ -51,7 +53,7 @@ def predictor(net: Layer) -> Callable[[Array], Array]:
 
 @on_its_device
 def _infer(net: Layer, x: Array, prepared: dict[Any, Any] | None = None) -> Array:
-    one_pass = Pass(net, getattr(x, "shape", ()), Purpose(False, prepared))
+    one_pass = Pass(Purpose(False, prepared, may_decline=prepared is not None))
     return evaluating.call(one_pass.run, net, x).y if is_as_written(net) else net(x)
 
 
@@ -65,9 +67,11 @@ class Compiled(Wrapper):
     classes, input_shape, notes = map(_of_the_net, ("classes", "input_shape", "notes"))
     _purpose = Purpose()
 
+    @on_its_device
     def forward(self, x: Array) -> tuple[Array, Any]:
-        return as_cache(Pass(self.net, getattr(x, "shape", ()), self._purpose).run(self.net, x), self.net)
+        return as_cache(Pass(self._purpose).run(self.net, x), self.net)
 
+    @on_its_device
     def backward_params(self, dy: Array, cache: Any) -> None:
         if getattr(self.backward, "__func__", None) is not Wrapper.backward:
             return super().backward_params(dy, cache)
@@ -85,9 +89,10 @@ class Compiled(Wrapper):
 
     def summary(self, input_shape: Sequence[int], *, batch_size: int = 64) -> str:
         """The net's table, whose last column says what runs in the engine and what runs plain."""
-        net, visits = self.net.trace_sample(input_shape)
+        with switched_off():
+            net, visits = trace_sample(self.net, input_shape)
         roots = [net, *(layer for _, layer in net.sublayers() if isinstance(layer, Compiled))]
-        engine = Pass(net, (batch_size, *input_shape), Purpose())
+        engine = Pass(Purpose())
         reached = {id(layer) for root in roots for layer in stood_in_for(root)}
 
         places: list[str] = ["plain"]
@@ -100,7 +105,7 @@ class Compiled(Wrapper):
             else:
                 taken = kind in STAND_INS and engine.takes(x) and stand_ins.takes(layer, x, after_engine)
             taken = taken and id(layer) in reached
-            method = layer.method_for(x, batch_size) or PLAIN_NAMES.get(kind)
+            method = layer.method_for(x, batch_size) if isinstance(layer, AutoConv) else PLAIN_NAMES.get(kind)
             chosen = layer.engine_method(x, batch_size) if isinstance(layer, AutoConv) else None
             if taken and kind in METHODS:
                 chosen = side.method_for(layer, (batch_size, *x.shape[1:]), METHODS[kind])

@@ -1,6 +1,7 @@
 """The stand-ins for the convolution layers."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -68,9 +69,10 @@ def convolution(method: str, layer: Any, x: Array, following: Sequence[Any], pur
 
 def transposed_convolution(layer: Any, x: Array, following: Sequence[Any], purpose: Purpose) -> Done | None:
     """The direct method's passes for the layer's mirror, each in the other's place."""
-    shape = layer.output_shape(x.shape)
+    shape, mirror = layer.output_shape(x.shape, layer.window), SimpleNamespace(**vars(layer), window=layer.window)
+    mirror.in_channels, mirror.out_channels = layer.out_channels, layer.in_channels
     tensors = values((layer.weight, layer.weight.value.shape), (layer.bias, (layer.out_channels,)))
-    if not tensors or not (plan := plan_for(layer.mirror(), shape, "direct")):
+    if not tensors or not (plan := plan_for(mirror, shape, "direct")):
         return None
     weight, bias, kernels = purpose.kept(tensors[0]), tensors[1], native().convolution
     plan = Plan(plan.shape, "direct", "filters")

@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from ..layers.mode import is_training
+from ..layers.pieces import locate
 from ..layers.windows import Axis
 
 
@@ -59,7 +60,7 @@ class Grid(NamedTuple):
 
     def locate(self, box: Box) -> tuple[Box, Box]:
         """Where the real pixels of a box's patch are: in the image, and in the patch."""
-        (rows, (top, _)), (cols, (left, _)) = map(Axis.locate, self.axes, self.size, box[1:])
+        (rows, (top, _)), (cols, (left, _)) = map(locate, self.axes, self.size, box[1:])
         samples, height, width = (pixels := Box(box.samples, rows, cols)).shape
         return pixels, Box(slice(0, samples), slice(top, top + height), slice(left, left + width))
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..backend import Array, array_module, device_of
+from ..backend import Array, array_module
+from ..devices import device_of
 from .gpu import suits, updates
 
 LARGEST = float(np.finfo(np.float32).max)

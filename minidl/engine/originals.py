@@ -5,14 +5,14 @@ when minidl was imported shows a function that has been replaced since.
 """
 
 import functools
-import inspect
 import json
 import sys
 import zlib
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from .. import layers, losses, optim  # noqa: F401 (so that they are there to be looked at)
+from .. import elementwise_losses, layers, optim  # noqa: F401 (so that they are there to be looked at)
 from .switch import notice
 
 PACKAGE = __package__.rpartition(".")[0]
@@ -38,11 +38,13 @@ def is_unedited(name: str) -> bool:
 
 
 def _functions(owner: Any) -> dict[str, Any]:
-    return {name: x for name, x in vars(owner).items() if callable(x) or inspect.isdatadescriptor(x)}
+    """Also its classes and properties, and the modules that it has imported."""
+    return {name: x for name, x in vars(owner).items() if callable(x) or isinstance(x, property | ModuleType)}
 
 
 def _home(thing: Any) -> str:
-    return str(getattr(thing, "__module__", "")).removeprefix(f"{PACKAGE}.")
+    name = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", "")
+    return str(name).removeprefix(f"{PACKAGE}.")
 
 
 _modules = {name: sys.modules[full] for name in CHECKSUMS if (full := f"{PACKAGE}.{name}") in sys.modules}

@@ -6,19 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, array_module, on_its_device
+from .. import errors
+from ..backend import Array, array_module, device_for
+from ..devices import on_its_device
 from ..layers import activations, affine, convolution, fourier, normalisation, pooling, scaling, shapes, transposed
 from ..layers.base import Layer, checked_forward
 from ..layers.branches import Concat, Residual, ResNetBlock, summed_gradients
-from ..layers.containers import Frozen, Sequential, blame
+from ..layers.containers import Sequential
+from ..layers.frozen import Frozen
 from ..layers.mode import evaluating
-from ..layers.tensors import Shape, checked_dy
+from ..layers.tensors import checked_dy
 from ..validation import as_floats
 from . import convolving, gpu, normalising, stand_ins
 from .auto import AutoConv
 from .originals import has_own_methods, is_unchanged, look_again
 from .stand_ins import Done, Purpose, as_cache, checked_cache, is_next
-from .switch import PASS, is_off, is_worth_it, native, suits
+from .switch import in_large_job, is_off, native, suits
 
 METHODS: dict[type, str] = {convolution.Conv: "direct", fourier.FFTConv: "fft", AutoConv: "auto"}
 STAND_INS: dict[type, Callable[..., Done | None]] = {
@@ -53,6 +56,7 @@ class Wrapper(Layer):
     def __init__(self, net: Layer):
         self.net = net
 
+    @on_its_device
     def backward(self, dy: Array, cache: Any) -> Array:
         return checked_cache(cache, self.net)(dy, True)
 
@@ -81,9 +85,9 @@ def stood_in_for(layer: Any) -> list[Layer]:
 class Pass:
     """Even where the engine declines, inference drops each cache as it goes."""
 
-    def __init__(self, net: Layer, x_shape: Shape, purpose: Purpose):
+    def __init__(self, purpose: Purpose):
         look_again()
-        self.purpose, self.wanted = purpose, is_worth_it(net, x_shape, PASS)
+        self.purpose, self.wanted = purpose, in_large_job() or not purpose.may_decline
 
     def takes(self, x: Array) -> bool:
         return self.wanted and suits(x) and x.ndim > 1 and not is_off() and native() is not None
@@ -115,11 +119,18 @@ class Pass:
             with x.device:  # a user's layer may have moved x to another GPU
                 if done := GPU_STAND_INS[kind](layer, x, following, self.purpose):
                     return done._replace(backward=functools.partial(_on_device_of_dy, done.backward))
-        y, cache = checked_forward(layer, x)
-        return Done(y, lambda dy, need_dx: (layer.backward if need_dx else layer.backward_params)(dy, cache))
+        with device_for(x):
+            y, cache = checked_forward(layer, x)
+
+        def backward(dy: Array, need_dx: bool) -> Array:
+            with device_for(dy):
+                return (layer.backward if need_dx else layer.backward_params)(dy, cache)
+
+        return Done(y, backward)
 
     def _row(self, net: Sequential, x: Array) -> Done:
-        net.check_input(x)
+        if getattr(x, "dtype", None) == "uint8" and net.tensors():
+            raise errors.raw_pixels(x)
         layers, labels = list(map(uncompiled, net.layers)), net._keys()
         ours = [layer if is_as_written(layer) else None for layer in layers]
         position, steps = 0, []
@@ -141,7 +152,7 @@ class Pass:
                 if position >= first:
                     dy = _blaming(labels[position], layers[position], back, dy, position != first)
                     if dy is None and position != first:
-                        return net.no_gradient_before(net.layers[position])
+                        return net.check_stop(position)
             return dy
 
         return Done(x, backward)
@@ -196,9 +207,9 @@ def _on_device_of_dy(backward: Callable[[Array, bool], Array], dy: Array, need_d
 
 
 def _blaming(position: int | str, layer: Layer, function: Callable[..., Any], *arguments: Any) -> Any:
-    """``blame``, at no cost unless something fails."""
+    """Name the layer in any error."""
     try:
         return function(*arguments)
-    except (ValueError, TypeError):
-        with blame(position, layer):
-            raise
+    except (ValueError, TypeError) as error:
+        errors.blame(error, position, layer)
+        raise

@@ -33,6 +33,7 @@ class Purpose(NamedTuple):
     training: bool = True  # whether a backward pass may follow
     prepared: dict[Any, Any] | None = None  # weights in the kernels' form, if they cannot change between passes
     backward_first: bool = False  # whether backward is sure to come before the weights change
+    may_decline: bool = False  # whether a small job runs plain
 
     def kept(self, weight: Array) -> Array:
         """For ``backward``, which must use the weights that ``forward`` did."""

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from .. import losses
-from ..backend import Array, array_module, on_its_device
+from ..backend import Array, array_module
+from ..devices import on_its_device
+from ..labels import Checked
 from ..optim import SGD, Adam, AdamW, Optimizer
 from ..validation import require_float
 from . import gpu
@@ -24,11 +26,14 @@ LEAST_NUMBERS = 1 << 12
 AT_A_TIME = 1200  # arrays, since a program has only so many slots
 
 
-def cross_entropy(logits: Array, labels: Array, *, label_smoothing: float = 0, **options: Any) -> tuple[Array, Array]:
-    """``losses.cross_entropy``."""
+def cross_entropy(
+    logits: Array, checked: Checked, *, label_smoothing: float = 0, **options: Any
+) -> tuple[Array, Array]:
+    """``softmax_loss``."""
+    labels = checked.labels
     usual = logits.ndim == 2 and labels.shape == logits.shape[:1] and not options
     if not (usual and in_large_job() and suits(logits) and native()):
-        return losses.cross_entropy(logits, labels, label_smoothing=label_smoothing, **options)
+        return losses.softmax_loss(logits, checked, label_smoothing=label_smoothing, **options)
     smoothing = require_float("label_smoothing", label_smoothing, high=1)
     each, gradient = np.empty(len(logits), np.float32), np.empty(logits.shape, np.float32)
     native().softmax.cross_entropy(smoothing, each, gradient, np.ascontiguousarray(logits), labels.astype(np.float32))

@@ -1,7 +1,7 @@
 """When the engine declines, and leaves the work to the plain layers.
 
-Small jobs run plain, so that they never wait for the compiler. That depends on shapes alone, and never on what has been
-compiled already, so a run repeats to the last bit.
+Unless a net is compiled by name, small jobs run plain, so that they never wait for the compiler. That depends on
+shapes alone, and never on what has been compiled already, so a run repeats to the last bit.
 """
 
 import contextlib
@@ -29,9 +29,8 @@ Result = TypeVar("Result")
 
 _FLOAT32 = np.dtype(np.float32)
 
-# The least ``effort`` that the engine takes on: in a pass of a compiled net, and in a bare call of *auto*; and for a
-# data set, in all of it or in each sample.
-PASS, CALL, JOB, SAMPLE = 2e5, 5e6, 3e8, 2e7
+# The least ``effort`` that the engine takes on: in a bare call of *auto*; and in all of a data set, or in each sample.
+CALL, JOB, SAMPLE = 5e6, 3e8, 2e7
 NUMBAS = (0, 61), (0, 68)  # the oldest and the newest that are tested. The kernels use its insides.
 
 
@@ -77,10 +76,10 @@ def _import_native() -> Any:
         return notice(f"the engine cannot run, so the slower plain layers do the work: {cause}")
 
 
-def is_worth_it(net: Layer, x_shape: Shape, least: float) -> bool:
+def is_worth_it(net: Layer, x_shape: Shape) -> bool:
     """Within a job, what counts is the whole job's size."""
     job = _large_job.get()
-    return not is_off() and (job or effort(net, x_shape) >= (least if job is None else JOB))
+    return not is_off() and (job or effort(net, x_shape) >= (CALL if job is None else JOB))
 
 
 def in_large_job() -> bool:
@@ -99,9 +98,9 @@ def effort(net: Any, x_shape: Shape) -> float:
     samples, pixels, total = math.prod(x_shape[:1]), math.prod(x_shape[2:]), 0.0
     for layer in _innermost(net):
         weights = layer.weight.value.size if isinstance(getattr(layer, "weight", None), Buffer) else 0
-        if isinstance(layer, ConvBase | MaxPool | AvgPool):
+        if isinstance(layer, ConvBase | MaxPool | AvgPool) and not isinstance(layer, ConvTranspose):
             pixels = math.ceil(pixels / _stride(layer, len(x_shape) - 2))
-        if isinstance(layer, ConvBase | ConvTranspose):
+        if isinstance(layer, ConvBase):
             copies, products, calls = layer.groups / layer.out_channels, 1 / 16, 5e4 * layer.groups
             total += samples * pixels * weights * (copies + products) + calls
         else:

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, device_of, move, on_gpu, to_numpy
+from ..backend import Array, on_gpu, to_numpy
+from ..devices import device_of, move
 
 HEADROOM = 2**-13  # the most that the largest value's rounding error may be, as a share of an ordinary value
 LARGE = 2**10  # above this, a peak is measured against the smallest value in the sample, and not its lowest tenth

@@ -1,20 +1,23 @@
 """The plain layers. A layer that is listed here is exported by ``minidl``, and rebuilt by ``load``."""
 
-from .activations import GELU, Dropout, LeakyReLU, ReLU, Sigmoid, Tanh
+from .activations import GELU, LeakyReLU, ReLU, Sigmoid, Tanh
 from .affine import Affine
 from .base import Layer
 from .branches import Concat, Residual, ResNetBlock
-from .containers import Frozen, Sequential
+from .containers import Sequential
 from .convolution import Conv
+from .dropout import Dropout
 from .embedding import Embedding
 from .fourier import FFTConv
+from .frozen import Frozen
 from .normalisation import BatchNorm, LayerNorm
 from .padding import Pad
-from .pooling import AvgPool, GlobalAvgPool, MaxPool, Upsample
+from .pooling import AvgPool, GlobalAvgPool, MaxPool
 from .scaling import Normalize, Scale
 from .shapes import Flatten, Reshape
 from .spectral import FromSpectrum, SpectralConv, SpectralPool, ToSpectrum
 from .transposed import ConvTranspose
+from .upsampling import Upsample
 
 __all__ = [
     "GELU", "Affine", "AvgPool", "BatchNorm", "Concat", "Conv", "ConvTranspose", "Dropout", "Embedding", "FFTConv",

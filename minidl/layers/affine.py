@@ -1,9 +1,11 @@
 """The fully connected layer."""
 
+from .. import errors
 from ..backend import Array
 from ..validation import require_int
 from .base import Layer
-from .tensors import Parameter, checked_dy, checked_inputs, initial
+from .initial import initial
+from .tensors import Parameter, checked_dy, checked_inputs
 
 
 class Affine(Layer):
@@ -17,7 +19,8 @@ class Affine(Layer):
 
     def forward(self, x: Array) -> tuple[Array, tuple[Array, Array]]:
         x, weight, bias = checked_inputs(x, self.weight, self.bias)
-        self.check_shape(x)
+        if x.ndim < 2 or x.shape[-1] != self.in_features:
+            raise errors.wrong_features(x, self.in_features)
         y = x @ weight.T
         return y if bias is None else y + bias, (x, weight)
 
@@ -29,10 +32,3 @@ class Affine(Layer):
         if self.bias:
             self.bias.grad += rows.sum(axis=0, dtype="float64")  # a long sum in float32 loses digits
         return dy @ weight
-
-    def check_shape(self, x: Array) -> None:
-        if x.ndim < 2 or x.shape[-1] != self.in_features:
-            hint = "; put Flatten() before it" if x.ndim > 2 else ""
-            raise ValueError(
-                f"expected input of shape (N, {self.in_features}), or with more axes between, got {x.shape}{hint}"
-            )

@@ -4,7 +4,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..backend import Array, device_of, using
+from ..backend import Array
+from ..devices import device_of, using
 from ..validation import as_numbers
 
 FREEZE = "to stop a layer from learning, wrap it, as in net[0] = Frozen(net[0])"

@@ -5,8 +5,8 @@ from typing import Any
 
 from ..backend import Array, array_module
 from ..validation import as_floats
-from .base import Layer, checked_forward
-from .containers import blame, require_layer
+from .base import Layer, checked_forward, running
+from .layer_list import require_layer
 from .tensors import checked_dy
 
 
@@ -23,7 +23,7 @@ class Concat(Layer):
     def forward(self, x: Array) -> tuple[Array, tuple[Array, list[int], list[Any]]]:
         outputs, caches = [], []
         for position, branch in enumerate(self.branches):
-            with blame(position, branch):
+            with running(position, branch, x):
                 y, cache = checked_forward(branch, x)
             outputs.append(y)
             caches.append(cache)
@@ -34,7 +34,7 @@ class Concat(Layer):
         y, edges, caches = cache
         gradients = []
         for position, part in enumerate(self.split(checked_dy(dy, y.shape, y), edges)):
-            with blame(position, self.branches[position]):
+            with running(position, self.branches[position], part):
                 gradients.append(self.branches[position].backward(part, caches[position]))
         return summed_gradients(gradients)
 
@@ -59,21 +59,21 @@ class Residual(Layer):
         self.shortcut = None if shortcut is None else require_layer("shortcut", shortcut)
 
     def forward(self, x: Array) -> tuple[Array, tuple[Any, Any]]:
-        with blame("body", self.body):
+        with running("body", self.body, x):
             y, body_cache = checked_forward(self.body, x)
         shortcut_cache = None
         if self.shortcut is not None:
-            with blame("shortcut", self.shortcut):
+            with running("shortcut", self.shortcut, x):
                 x, shortcut_cache = checked_forward(self.shortcut, x)
         y, x = self.terms(y, x)
         return y + x, (body_cache, shortcut_cache)
 
     def backward(self, dy: Array, cache: tuple[Any, Any]) -> Array:
-        with blame("body", self.body):
+        with running("body", self.body, dy):
             dx = self.body.backward(dy, cache[0])
         if self.shortcut is None:
             return None if dx is None else dx + as_floats(dy).astype(dx.dtype, copy=False)
-        with blame("shortcut", self.shortcut):
+        with running("shortcut", self.shortcut, dy):
             return summed_gradients([dx, self.shortcut.backward(dy, cache[1])])
 
     def terms(self, body: Array, shortcut: Array) -> tuple[Array, Array]:

@@ -2,12 +2,13 @@
 
 import inspect
 import numbers
+import reprlib
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .tensors import Buffer, Parameter
-from .tracing import Visit
+from .tracing import Visit, trace_sample
 
 
 def constructor_arguments(cls: type) -> list[inspect.Parameter]:
@@ -24,6 +25,7 @@ def constructor_values(layer: Any) -> dict[str, Any]:
     return values
 
 
+@reprlib.recursive_repr()
 def constructor_call(layer: Any) -> str:
     """Each argument that is not at its default, if the layer keeps it in an attribute of the same name."""
     shown: list[str] = []
@@ -53,6 +55,15 @@ class Table(str):
 
     def __repr__(self) -> str:
         return str(self)
+
+
+def summary(net: Any, input_shape: Sequence[int], batch_size: int) -> str:
+    """A layer that has a choice of methods says which it would take by its ``method_for``."""
+
+    def method(visit: Visit) -> str:
+        return visit.layer.method_for(visit.x, batch_size) if hasattr(visit.layer, "method_for") else ""
+
+    return table(*trace_sample(net, input_shape), method)
 
 
 def table(net: Any, visits: list[Visit], method: Callable[[Visit], str]) -> str:

@@ -5,8 +5,9 @@ import math
 from ..backend import Array, array_module, on_gpu
 from ..validation import as_numbers, require_int
 from .base import Layer
+from .initial import initial
 from .mode import is_training
-from .tensors import Parameter, checked_dy, checked_x, initial
+from .tensors import Parameter, checked_dy, checked_x
 
 
 class Embedding(Layer):

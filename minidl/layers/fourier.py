@@ -9,39 +9,37 @@ The result is circular: windows that run off one edge come back at the other. We
 
 from collections.abc import Sequence
 
-from ..backend import Array, array_module, fft_module
+from ..backend import Array, array_module
+from ..devices import fft_module
 from .convolution import Conv
-from .windows import pad, unpad
+from .windows import Window
 
 
 class FFTConv(Conv):
     """``Conv`` computed by FFTs, forward and backward. Its time barely depends on the kernel's size."""
 
-    def forward(self, x: Array) -> tuple[Array, tuple[Array, Array]]:
-        x, weight, y = self._start_forward(x)
-        window, einsum = self.window, array_module(x).einsum
-        for piece in self.pieces(x, _spectrum_numbers):
-            patch, maps = pad(x[piece.inputs], piece.padding), y[piece.outputs]
-            size = [fft_module(x).next_fast_len(length) for length in patch.shape[2:]]
-            X, W = to_spectrum(patch, size), to_spectrum(weight[piece.kernels], size, window.dilation)
-            Y = einsum("nc...,fc...->nf...", X, W.conj(), optimize=True)
-            maps += to_pixels(Y, size, maps.shape[2:], window.stride)
-        return y, (x, weight)
+    def correlate(self, x: Array, weight: Array, window: Window) -> Array:
+        size, einsum = fft_size(x), array_module(x).einsum
+        X, W = to_spectrum(x, size), to_spectrum(weight, size, window.dilation)
+        Y = einsum("nc...,fc...->nf...", X, W.conj(), optimize=True)
+        return to_pixels(Y, size, window.fit(x.shape), window.stride)
 
-    def backward(self, dy: Array, cache: tuple[Array, Array]) -> Array:
-        x, weight = cache
-        dy, dx = self._start_backward(dy, x)
-        window, einsum = self.window, array_module(x).einsum
-        for piece in self.pieces(x, _spectrum_numbers):
-            patch = pad(x[piece.inputs], piece.padding)
-            size = [fft_module(x).next_fast_len(length) for length in patch.shape[2:]]
-            X, W = to_spectrum(patch, size), to_spectrum(weight[piece.kernels], size, window.dilation)
-            dY = to_spectrum(dy[piece.outputs], size, window.stride)
-            dW = einsum("nc...,nf...->fc...", X, dY.conj(), optimize=True)
-            dX = einsum("nf...,fc...->nc...", dY, W, optimize=True)
-            self.weight.grad[piece.kernels] += to_pixels(dW, size, window.kernel, window.dilation)
-            dx[piece.inputs] += unpad(to_pixels(dX, size, patch.shape[2:]), piece.padding)
-        return dx
+    def correlate_backward(self, dy: Array, x: Array, weight: Array, window: Window) -> tuple[Array, Array]:
+        size, einsum = fft_size(x), array_module(x).einsum
+        X, W = to_spectrum(x, size), to_spectrum(weight, size, window.dilation)
+        dY = to_spectrum(dy, size, window.stride)
+        dW = einsum("nc...,nf...->fc...", X, dY.conj(), optimize=True)
+        dX = einsum("nf...,fc...->nc...", dY, W, optimize=True)
+        return to_pixels(dX, size, x.shape[2:]), to_pixels(dW, size, window.kernel, window.dilation)
+
+    def workspace(self, samples: int, channels: int, filters: int, taps: int, pixels: int, outputs: int) -> int:
+        """The spectra of the patch, the maps and the kernels, each about six times over with copies and gradients."""
+        return 6 * pixels * (samples * channels + samples * filters + filters * channels)
+
+
+def fft_size(x: Array) -> list[int]:
+    """At least that of ``x``. An FFT is quickest on lengths with small factors."""
+    return [fft_module(x).next_fast_len(length) for length in x.shape[2:]]
 
 
 def to_spectrum(values: Array, size: Sequence[int], spacing: Sequence[int] = ()) -> Array:
@@ -57,8 +55,3 @@ def to_pixels(spectrum: Array, size: Sequence[int], counts: Sequence[int], spaci
     canvas = fft_module(spectrum).irfftn(spectrum, size)
     steps = spacing or [1] * len(size)
     return canvas[..., *(slice(0, count * step, step) for count, step in zip(counts, steps))]
-
-
-def _spectrum_numbers(samples: int, channels: int, filters: int, taps: int, pixels: int, outputs: int) -> int:
-    """The spectra of the patch, the maps and the kernels, each about six times over with its copies and gradient."""
-    return 6 * pixels * (samples * channels + samples * filters + filters * channels)

@@ -1,10 +1,12 @@
 """Layers that bring their input to a mean of 0 and a variance of 1, and then scale and shift it."""
 
 from ..backend import Array, array_module
-from ..validation import require_channels, require_float, require_int
+from ..errors import require_channels
+from ..validation import require_float, require_int
 from .base import Layer
+from .initial import initial
 from .mode import is_training
-from .tensors import Buffer, Parameter, checked_dy, checked_inputs, initial
+from .tensors import Buffer, Parameter, checked_dy, checked_inputs
 
 
 class BatchNorm(Layer):

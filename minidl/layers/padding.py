@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from ..backend import Array, array_module
-from ..validation import as_floats, require_int, require_maps
+from ..errors import require_maps
+from ..validation import as_floats, require_int
 from .base import Layer
 from .tensors import Shape, checked_dy
 from .windows import Padding, pad, unpad

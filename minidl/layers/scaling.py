@@ -4,9 +4,11 @@ import math
 from collections.abc import Iterable, Sequence
 
 from ..backend import Array, array_module
-from ..validation import as_floats, as_numbers, refuse_raw_pixels, require_channels, require_float, require_int
+from ..errors import raw_pixels, require_channels
+from ..validation import as_floats, as_numbers, require_float, require_int
 from .base import Layer
-from .tensors import Parameter, checked_dy, checked_inputs, initial
+from .initial import initial
+from .tensors import Parameter, checked_dy, checked_inputs
 
 
 class Scale(Layer):
@@ -41,7 +43,8 @@ class Normalize(Layer):
             raise ValueError(f"mean and std need one number for each channel, got {self.mean} and {self.std}")
 
     def forward(self, x: Array) -> tuple[Array, Array]:
-        refuse_raw_pixels(as_numbers(x))
+        if (x := as_numbers(x)).dtype == "uint8":
+            raise raw_pixels(x)
         x = as_floats(x)
         require_channels(x, len(self.mean))
         channels = [(x[:, c] - mean) / std for c, (mean, std) in enumerate(zip(self.mean, self.std))]

@@ -4,10 +4,13 @@ A spectrum of ``C`` channels is a real array ``(N, 2C, rows, columns)``: all rea
 the other layers apply to it unchanged. Frequency zero is in the middle row, ``rows // 2``, and in the first column.
 """
 
-from ..backend import Array, array_module, fft_module
-from ..validation import Size, as_floats, require_images, require_int, require_sizes
+from ..backend import Array, array_module
+from ..devices import fft_module
+from ..errors import require_images
+from ..validation import Size, as_floats, require_int, require_sizes
 from .base import Layer
-from .tensors import Parameter, Shape, checked_dy, checked_inputs, initial
+from .initial import initial
+from .tensors import Parameter, Shape, checked_dy, checked_inputs
 
 
 class ToSpectrum(Layer):

@@ -2,12 +2,17 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from ..backend import Array
+from ..devices import move
 from ..randomness import rng
+from ..validation import require_int
 from .mode import is_training
+from .state import placement
 
 Item = TypeVar("Item")
 
@@ -51,3 +56,19 @@ def trace(layers: list[tuple[str, Any]], run: Callable[[], object]) -> list[Visi
         if own:
             layer.forward = own
     return visits
+
+
+def trace_sample(layer: Any, input_shape: Sequence[int]) -> tuple[Any, list[Visit]]:
+    """A copy of the layer, and the way that one blank sample takes through it."""
+    if isinstance(input_shape, int):
+        raise TypeError(f"input_shape must be one sample's shape, such as ({input_shape},), got {input_shape}")
+    shape = (1, *(require_int("each size in input_shape", size) for size in input_shape))
+
+    def attempt(x: Array) -> tuple[Any, list[Visit]]:
+        net = duplicate(layer)
+        return net, trace([("", net), *net.sublayers()], lambda: net(move(x, placement(net, x)[0])))
+
+    try:
+        return attempt(np.zeros(shape, np.float32))
+    except (TypeError, IndexError):  # the net may look its input up
+        return attempt(np.zeros(shape, np.int64))

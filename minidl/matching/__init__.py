@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend import Array, array_module, device_of, move, on_its_device, to_numpy
+from ..backend import Array, array_module, to_numpy
+from ..devices import device_of, move, on_its_device
 from ..validation import as_numbers, require_float
 from .scores import TemplateScorer, exact_score
 from .shifts import overlap_scores

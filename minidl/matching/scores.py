@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, array_module, fft_module, on_gpu, to_numpy
+from ..backend import Array, array_module, on_gpu, to_numpy
+from ..devices import fft_module
 from ..engine import match_scores, on_all_cores
 
 EXACT_NUMBERS = 1 << 18  # scored by the definition at a time

@@ -9,7 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..backend import Array, array_module, fft_module, on_gpu
+from ..backend import Array, array_module, on_gpu
+from ..devices import fft_module
 from ..engine import on_all_cores
 from .scores import fast_length, runs_of, standardised
 

@@ -11,9 +11,10 @@ from ..checking import bare_arrays
 from ..classes import head, name_outputs, output_names
 from ..engine import uncompiled
 from ..layers.affine import Affine
-from ..layers.base import PYTORCH_COUNTER, Layer
+from ..layers.base import Layer
 from ..layers.containers import Sequential
-from ..layers.tensors import rebuilding
+from ..layers.initial import rebuilding
+from ..layers.state import PYTORCH_COUNTER
 from ..validation import require_int
 from .architecture import USE_INTO, build, check_limits, describe
 from .files import PathLike, blaming_file, check_writable, reading, write

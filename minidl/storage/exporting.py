@@ -13,7 +13,7 @@ from ..engine import uncompiled
 from ..layers.base import Layer
 from ..layers.spectral import _with_mirror
 from ..layers.tensors import Buffer
-from ..layers.tracing import duplicate
+from ..layers.tracing import duplicate, trace_sample
 from ..validation import require_sizes
 from .architecture import BUILT_IN
 from .files import PathLike, as_json, write_bytes
@@ -32,7 +32,7 @@ def export_onnx(net: Layer, path: PathLike, *, input_shape: Sequence[int] | None
     _check(net := uncompiled(net))
     if (shape := net.input_shape if input_shape is None else input_shape) is None:
         raise ValueError("the net does not say what samples it takes: give input_shape, such as (1, 28, 28)")
-    twin, visits = duplicate(net).to("cpu").astype("float32").trace_sample(shape)
+    twin, visits = trace_sample(duplicate(net).to("cpu").astype("float32"), shape)
     graph, helper, (x, y) = _Graph(onnx, twin), onnx.helper, (visits[-1].x, visits[-1].y)
     graph.nodes.append(helper.make_node("Identity", [graph.add(twin, "input", x)], ["output"]))
     inputs, outputs = (
@@ -105,7 +105,7 @@ class _Graph:
             case layers.Conv():
                 return node("Conv", x, layer.weight, layer.bias, group=layer.groups, **_window(layer))
             case layers.ConvTranspose():
-                options = {"group": layer.groups, "output_padding": layer._spare(), **_window(layer)}
+                options = {"group": layer.groups, "output_padding": layer._spare(layer.window), **_window(layer)}
                 return node("ConvTranspose", x, layer.weight, layer.bias, **options)
             case layers.MaxPool():
                 return node("MaxPool", x, **_window(layer))

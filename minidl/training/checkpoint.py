@@ -10,7 +10,8 @@ import numpy as np
 
 from ..backend import Array, to_numpy
 from ..classes import name_outputs
-from ..layers.base import Layer, matching_state
+from ..layers.base import Layer
+from ..layers.state import matching_state
 from ..layers.tensors import Parameter
 from ..optim import Optimizer, Rate
 from ..randomness import rng
@@ -18,7 +19,7 @@ from ..storage import OPTIMIZER, model_header, model_state, warn_of_bare_arrays
 from ..storage.architecture import with_defaults
 from ..storage.files import VERSION, PathLike, as_json, check_writable, reading, write
 from .best import Best
-from .identity import difference
+from .identity import describe_optimizer, difference
 from .metrics import Record
 from .settings import settings_in
 
@@ -45,7 +46,7 @@ class Checkpoint:
         names = {tensor: name for name, tensor in net.tensors().items()}
         if any(parameter not in names for parameter in optimizer.params):
             raise ValueError("a checkpoint holds one net, but the optimizer also has parameters from outside it")
-        settings = optimizer.settings() | {"parameters": [names[parameter] for parameter in optimizer.params]}
+        settings = describe_optimizer(optimizer) | {"parameters": [names[parameter] for parameter in optimizer.params]}
         self.header = as_json(model_header(net, None, shape) | {"optimizer": settings, "run": run})
         self.functions = functions
         self.settings = self._present_settings()

@@ -9,14 +9,15 @@ from typing import Any
 from tqdm import tqdm
 
 from .. import engine
-from ..backend import Array, device_of, has_room, move
+from ..backend import Array
 from ..classes import matched, name_outputs, names_to_train
 from ..data.dataset import Dataset, is_renumbered
-from ..layers.base import Layer, checked_forward, placement
+from ..devices import device_of, has_room, in_type, move
+from ..layers.base import Layer, checked_forward
 from ..layers.normalisation import BatchNorm
+from ..layers.state import placement
 from ..optim import Optimizer
 from ..randomness import replayed
-from ..validation import in_type
 from .augmenting import Augmenter
 from .guard import Guard, guard_for
 from .inference import default_batch_size, measure
@@ -69,12 +70,12 @@ class Trainer:
         optimizer.zero_grad()
 
     def epoch(self, epoch: int, epochs: int, progress: bool) -> Record:
-        self.ranks.follow_first()
+        self.ranks.broadcast()
         started = time.perf_counter()
         check_optimizer(self.net, self.optimizer)  # again, since on_epoch may have changed the net
         warn_of_spent_schedule(self.optimizer, len(_cuts(len(self.train), self.batch_size)))
         guard = self._train(epoch, epochs, progress)
-        self.ranks.follow_first()  # for its buffers
+        self.ranks.broadcast()  # for its buffers
         trained, tested = self._score(self.meter, self.pooled_loss), Score(None, None)
         if self.held_out:
             validation, meter, size = self.held_out
@@ -113,13 +114,13 @@ class Trainer:
         hidden = None if progress else True  # None hides the bar unless it goes to a terminal
         has_batch_norm = self.ranks.size > 1 and any(isinstance(item, BatchNorm) for _, item in self.net.walk())
         batches = self.train.shuffled([self.ranks.share(cut, least=1 + has_batch_norm) for cut in cuts])
-        self.ranks.draw_apart()  # now that all have drawn the same order
+        self.ranks.seed_each_rank()  # now that all have drawn the same order
         with tqdm(batches, title, len(cuts), leave=False, disable=hidden) as bar:
             for i, (x, y) in enumerate(bar):
                 weight = self._add_gradients(in_type(move(x, self.device), self.dtype), move(y, self.device))
                 if self.ranks.size > 1:
                     guard.check_share(self.meter.total_loss)
-                    self.ranks.join_gradients(self.optimizer, float(weight))
+                    self.ranks.average_gradients(self.optimizer, float(weight))
                 guard.step(self.meter.total_loss)
                 if i == 0:  # only now, so that a call that is refused renames nothing
                     name_outputs(self.net, self.classes)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from ..backend import array_module, device_of, using
+from ..backend import array_module
+from ..devices import device_of, using
 from ..layers.base import Layer
 from ..optim import Optimizer
 

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from .. import engine
-from ..backend import Array, device_of, on_gpu, on_its_device, using
+from ..backend import Array, on_gpu
+from ..devices import device_of, on_its_device, using
 from ..layers.base import Layer
 from ..layers.tensors import Parameter
 from ..optim import SGD, Adam, AdamW, Optimizer

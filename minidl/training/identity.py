@@ -10,13 +10,15 @@ import numpy as np
 
 from ..backend import on_gpu, to_numpy
 from ..data.dataset import Dataset
-from ..layers.base import Layer, placement
+from ..layers.base import Layer
 from ..layers.description import constructor_arguments
-from ..optim import Optimizer
+from ..layers.state import placement
+from ..optim import SGD, Adam, AdamW, Optimizer
 from ..storage.architecture import describe
 from ..storage.files import as_json
 
 SIMPLE = bool | int | float | str | np.generic
+OPTIONS = {SGD: ["momentum", "weight_decay"], Adam: ["betas", "eps"], AdamW: ["weight_decay"]}
 FUNCTIONS = ("loss", "augment", "metric", "watch")
 
 
@@ -42,12 +44,23 @@ def describe_run(
     }
 
 
+def describe_optimizer(optimizer: Optimizer) -> dict[str, Any]:
+    def shown(option: Any) -> Any:
+        return "schedule" if callable(option) else option
+
+    groups = [{key: len(x) if key == "params" else shown(x) for key, x in group.items()} for group in optimizer.groups]
+    rare = {"clip": optimizer.clip, "groups": None if groups == [{"params": len(optimizer.params)}] else groups}
+    names = [name for kind, own in OPTIONS.items() if isinstance(optimizer, kind) for name in own]
+    usual = {"type": type(optimizer).__name__, "lr": shown(optimizer.lr)}
+    return usual | {key: x for key, x in rare.items() if x} | {name: getattr(optimizer, name) for name in names}
+
+
 def describe_rank(net: Layer, optimizer: Optimizer, run: dict[str, Any]) -> dict[str, Any]:
     """All that the ranks of a run must agree on, but not their weights."""
     names = {tensor: name for name, tensor in net.tensors().items()}
     shapes = {f"the shape of {name}": str(tensor.value.shape) for tensor, name in names.items()}
     trained = [names.get(parameter, str(parameter.value.shape)) for parameter in optimizer.params]
-    return as_json(run | describe(net) | shapes | optimizer.settings() | {"trained parameters": trained})
+    return as_json(run | describe(net) | shapes | describe_optimizer(optimizer) | {"trained parameters": trained})
 
 
 def difference(then: Any, now: Any, name: str, wording: str = "{} was {!r}, now {!r}") -> str | None:

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from .. import engine
-from ..backend import Array, device_of, move, to_numpy, using
+from ..backend import Array, to_numpy
 from ..classes import matched, output_names
 from ..data.dataset import Dataset, is_renumbered
-from ..layers.base import Layer, placement
+from ..devices import device_of, in_type, move, using
+from ..layers.base import Layer
+from ..layers.state import placement
 from ..losses import softmax_loss
-from ..validation import in_type, require_int
+from ..validation import require_int
 from .metrics import Loss, Meter, Metric, Score, labelled
 from .mistakes import check_loss, for_renumbered
 

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import on_gpu, using
+from ..backend import on_gpu
 from ..classes import name_outputs
 from ..data.dataset import Dataset
+from ..devices import using
 from ..engine import uncompiled
-from ..layers.base import Layer, placement
+from ..layers.base import Layer
+from ..layers.state import placement
 from ..losses import softmax_loss
 from ..optim import Optimizer
 from ..storage.claim import while_claimed
@@ -106,7 +108,7 @@ def fit(
                 restore()
             raise
         restore()
-        ranks.follow_first()
+        ranks.broadcast()
         name_outputs(net, trainer.classes)
         return records
 

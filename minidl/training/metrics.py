@@ -10,19 +10,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .. import engine, losses, targets
-from ..backend import Array, array_module, device_of, move, on_gpu, on_its_device, to_numpy
+from .. import engine
+from ..backend import Array, array_module, on_gpu, to_numpy
 from ..data.dataset import Dataset
+from ..devices import device_of, move, on_its_device
+from ..elementwise_losses import l1_loss, mse_loss, sigmoid_loss
+from ..labels import Checked, are_probabilities, check_targets, label_count, weighted
+from ..losses import log_softmax, softmax_loss, times_log
+from ..targets import check_labels, one_hot
 
 Loss: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
 Metric: TypeAlias = Callable[[Array, Array], float]
 
 # These losses check each batch's labels on the host. Checking all of them once spares a GPU that trip.
-CHECK_AND_COMPUTE: dict[Any, tuple[Any, Any]] = {
-    losses.softmax_loss: (targets.check_labels, engine.cross_entropy),
-    losses.sigmoid_loss: (targets.check_targets, losses.binary_cross_entropy),
-}
-BUILT_IN = *CHECK_AND_COMPUTE, losses.mse_loss, losses.l1_loss
+CHECKS: dict[Any, Any] = {softmax_loss: check_labels, sigmoid_loss: check_targets}
+BUILT_IN = softmax_loss, sigmoid_loss, mse_loss, l1_loss
 TOTALS = "total_loss", "total_weight", "correct", "answers", "mistakes", "corrected"
 
 
@@ -70,7 +72,7 @@ class Meter:
         self.original = self.built_in and engine.is_original(self.kind)  # or it must be called as it is
         self.smoothed_weights = self.options.get("weights") is not None and self.options.get("label_smoothing")
         self.adds_up = self.original and not self.smoothed_weights  # whether a batch's loss follows from its parts'
-        self.unchecked, self.classifying = self.kind in tuple(CHECK_AND_COMPUTE), _are_classes(self.labels)
+        self.unchecked, self.classifying = self.kind in tuple(CHECKS), _are_classes(self.labels)
         self.mistakes: Any = 0  # under a user's loss, in all epochs so far
         self.corrected: Any = 0  # those of them for which it raises the label's output most, and not every output
         self.reset()
@@ -88,14 +90,12 @@ class Meter:
             self.check_labels(self.labels, output)
             moved = {k: move(x, device_of(output)) for k, x in self.options.items() if "weight" in k and x is not None}
             self.options = self.options | moved
-            if self.original:
-                self.loss = functools.partial(CHECK_AND_COMPUTE[self.kind][1], **self.options)
             self.unchecked = False
 
     def check_labels(self, labels: Array, output: Array) -> None:
-        if self.kind in tuple(CHECK_AND_COMPUTE):
+        if self.kind in tuple(CHECKS):
             options = {name: value for name, value in self.options.items() if name != "label_smoothing"}
-            CHECK_AND_COMPUTE[self.kind][0](labels, (len(labels), *output.shape[1:]), **options)
+            CHECKS[self.kind](labels, (len(labels), *output.shape[1:]), **options)
 
     @on_its_device
     def add(self, output: Array, target: Array) -> Array:
@@ -105,28 +105,34 @@ class Meter:
         if self.metric:
             self.batches.append((output, target))
         totals, self.last_weight = (self.total_loss, self.correct), len(output)
-        softmax = self.kind is losses.softmax_loss
+        softmax = self.kind is softmax_loss
         if softmax and self.original and (fused := engine.softmax_with_totals(output, target, totals, **self.options)):
             gradient, self.total_loss, self.correct = fused
             self.total_weight, self.answers = self.total_weight + len(output), self.answers + len(output)
             return gradient
-        loss, gradient = self.loss(output, target)
+        loss, gradient = self._loss(output, target)
         weight, ignore = len(output), self.options.get("ignore")
         if softmax:
-            weight = targets.label_count(output, target, self.options.get("weights"), ignore)
+            weight = label_count(output, target, self.options.get("weights"), ignore)
             labels = target if target.ndim < output.ndim else target.argmax(axis=1)
             self._tally((output.argmax(axis=1) == labels) if output.shape[1] > 1 else None, labels, ignore)
-        elif self.kind is losses.sigmoid_loss:
+        elif self.kind is sigmoid_loss:
             self._tally((output > 0) == (target > 0.5))
         elif not self.built_in and self.classifying and _scores_classes(output, target):
             self._count(output, target if target.ndim == 1 else target.argmax(axis=1), gradient)
         self.last_weight = weight
         summed = array_module(output).asarray(loss).astype(np.float64) * weight
         if softmax and self.original and self.smoothed_weights:  # then even labels of no weight add to the sum
-            summed = losses.summed_cross_entropy(output, targets.soft_targets(output, target, **self.options))[0]
+            summed = -times_log(weighted(one_hot(output, target), target, **self.options), log_softmax(output, 1)).sum()
         self.total_loss += summed.astype(np.float64, copy=False)
         self.total_weight += weight if isinstance(weight, int) else weight.astype(np.float64)
         return gradient
+
+    def _loss(self, output: Array, target: Array) -> tuple[Array, Array]:
+        if not (self.original and self.kind in CHECKS):
+            return self.loss(output, target)
+        loss = engine.cross_entropy if self.kind is softmax_loss else self.kind
+        return loss(output, Checked(target), **self.options)
 
     def _tally(self, right: Array, labels: Array = None, ignore: int | None = None) -> None:
         if right is not None:
@@ -191,4 +197,4 @@ def _scores_classes(output: Array, target: Array) -> bool:
 def _are_classes(labels: Array) -> bool:
     if labels.ndim == 1:
         return bool((labels == np.floor(labels * 1.0)).all())
-    return labels.ndim == 2 and bool(targets.are_probabilities(labels).all())
+    return labels.ndim == 2 and bool(are_probabilities(labels).all())

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from .. import engine, layers
-from ..backend import Array, array_module, device_of, move, to_numpy
+from ..backend import Array, array_module, to_numpy
 from ..checking import widening_layer
 from ..data.dataset import Dataset, class_numbers
+from ..devices import device_of, move
 from ..layers.base import Layer
 from ..layers.tensors import Parameter
 from ..optim import Optimizer

@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from .. import engine
-from ..backend import Array, device_of, move, to_numpy
+from ..backend import Array, to_numpy
+from ..devices import device_of, move
 from ..layers.base import Layer
 from ..layers.tensors import Parameter
 from ..optim import Optimizer
 from ..randomness import rng
+from .collectives import Collectives
 from .identity import difference
-from .meetings import Meetings
 
 WEIGHT, RATE, GRADIENTS = 1, 2, 3  # places in the buffer, after the flag
 
 
-class Ranks(Meetings):
+class Ranks(Collectives):
     trained: tuple[Layer, Optimizer] | None = None  # once the ranks are known to agree
 
     def begin(self, net: Layer, optimizer: Optimizer, run: dict[str, Any]) -> None:
@@ -40,7 +41,7 @@ class Ranks(Meetings):
         start, stop = (min(-(-count * rank // busy), count) for rank in (self.rank, self.rank + 1))
         return slice(cut.start + start, cut.start + stop)
 
-    def draw_apart(self) -> None:
+    def seed_each_rank(self) -> None:
         """From here on, each rank gets other random numbers."""
         if self.rank:
             rng().bit_generator.state = rng().bit_generator.jumped(self.rank).state  # type: ignore[attr-defined]
@@ -54,20 +55,20 @@ class Ranks(Meetings):
         outputs, targets = (move(np.concatenate(part), device_of(target)) for part in zip(*filter(None, shares)))
         return outputs, targets, slice(start, start + (0 if output is None else len(output)))
 
-    def join_gradients(self, optimizer: Optimizer, weight: float) -> None:
+    def average_gradients(self, optimizer: Optimizer, weight: float) -> None:
         """Replace each gradient with the mean over all shares, in which this one has that ``weight``."""
         grads, self.mine[WEIGHT] = [parameter.grad for parameter in optimizer.params], weight
         np.concatenate([to_numpy(grad).ravel() for grad in grads], out=self.mine[GRADIENTS:])
         self.mine[GRADIENTS:] *= weight
         self.mine[RATE] = sum(optimizer.rates())
-        self.meet()
+        self.all_reduce()
         if not math.isclose(self.total[RATE], self.size * self.mine[RATE], rel_tol=1e-4):
             raise ValueError(f"all ranks need the same schedule, but their rates differ at step {optimizer.steps}")
         means, start = move(self.total[GRADIENTS:] / (self.total[WEIGHT] or 1), device_of(grads[0])), 0
         for grad in grads:
             grad[...], start = means[start : start + grad.size].reshape(grad.shape), start + grad.size
 
-    def follow_first(self) -> None:
+    def broadcast(self) -> None:
         """Take rank 0's weights, buffers, optimizer and generator."""
         self.take(self.gather(self.state())[0])
 

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from helpers import normal
 
 import minidl as dl
+from minidl.data import Dataset
 
 RANDOM = np.random.default_rng(0)
 
@@ -30,3 +32,42 @@ def test_stratify_keeps_the_share_in_all_and_in_each_class(labels):
     counts = np.bincount(classes)
     assert abs(len(held) - 200) <= 5
     assert (abs(np.bincount(classes[held], minlength=len(counts)) - 0.2 * counts) < 1).all()
+
+
+def test_dataset(device):
+    data = Dataset(np.arange(10)[:, None], np.arange(10), range(10)).to(device)
+    assert [len(x) for x, _ in data.batches(4)] == [4, 4, 2]
+    x, y = (np.concatenate([dl.to_numpy(a) for a in arrays]) for arrays in zip(*data.batches(4, shuffle=True)))
+    assert x.ravel().tolist() == y.tolist() != sorted(y) == list(range(10))
+    first, second = (dl.to_numpy(part.y).tolist() for part in data.split(0.3))
+    assert len(second) == 3 and sorted(first + second) == list(range(10))
+    assert dl.to_numpy(data.split(0.3)[1].y).tolist() == second
+    assert data[2:5].classes == list("0123456789") and len(data[2:5]) == 3
+    with pytest.raises(IndexError):
+        data[[10]]
+    with pytest.raises(TypeError, match="divide by 255"):
+        Dataset(np.zeros((2, 2), np.uint8))
+    with pytest.raises(ValueError, match="2 samples"):
+        Dataset(np.zeros((2, 2)), [1])
+
+
+def test_text_labels_and_shares():
+    labels = ["rare"] * 4 + ["common"] * 95 + ["lone"]
+    data = dl.Dataset(normal(100, 2), labels)
+    assert data.classes == ["common", "lone", "rare"] and [data.classes[i] for i in data.y] == labels
+    assert dl.Dataset(normal(2, 2), np.array(["b", "a"], object), ["b", "c", "a"]).y.tolist() == [0, 2]
+    for seed in range(5):
+        train, held_out = data.split(0.2, seed, stratify=True)
+        assert (np.bincount(train.y).tolist(), np.bincount(held_out.y).tolist()) == ([76, 1, 3], [19, 0, 1])
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        (lambda: dl.Dataset(normal(2, 1), ["a", None]), "all numbers or all text"),
+        (lambda: dl.Dataset(normal(1, 1), ["a"], ["b"]), "not one of the classes"),
+    ],
+)
+def test_wrong_labels(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call()

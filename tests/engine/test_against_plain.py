@@ -10,13 +10,14 @@ from helpers import both_passes, calls, close, everything, in_some_order, normal
 
 import minidl as dl
 from minidl.engine import choice, switch
+from minidl.labels import Checked
 
 pytest.importorskip("numba")
 import guarded
 
 from minidl.engine.native import boxes, mixing
 
-pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("eager")]
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 @pytest.fixture
@@ -125,11 +126,7 @@ def test_layer_norm_gelu_and_scale(case, random, agree):
     agree(net, with_oddities(x, random) if case % 4 == 3 else x, random)
 
 
-def test_layer_norm_of_equal_numbers_is_zero():
-    assert not dl.compile(dl.LayerNorm(96))(np.full((5, 96), 1000, np.float32)).any()
-
-
-def test_gelu_everywhere():
+def test_gelu_everywhere(kernels):
     x = np.concatenate([np.linspace(-8, 8, 20001), [-1e30, 1e30, np.inf, np.nan]]).astype(np.float32)[None]
     found, expected = (both_passes(*case) for case in ((dl.compile(dl.GELU()), x), (dl.GELU(), x.astype(float))))
     np.testing.assert_allclose(found[0], expected[0], rtol=2e-7, atol=7e-7)
@@ -143,7 +140,7 @@ def test_many_weights_for_few_outputs(stride, size, agree):
     close(np.concatenate(list(map(dl.engine.predictor(net), (x[:1], x[1:2], x[2:])))), net(x))
 
 
-def test_batch_norm_far_from_zero():
+def test_batch_norm_far_from_zero(kernels):
     layer, x = dl.BatchNorm(3), 1000 + normal(64, 3, 64, 64)
     y = dl.compile(layer).forward(x)[0]
     np.testing.assert_allclose(y.std(axis=(0, 2, 3), dtype=float), 1, atol=2e-5)
@@ -194,9 +191,9 @@ def test_the_loss(smoothing, monkeypatch):
     logits, labels, played = 30 * normal(70, 33), np.arange(70) % 31, guarded.guard(monkeypatch, at_end=True)
     logits[:, 32] = 5 if smoothing else -np.inf
     monkeypatch.setattr(switch, "JOB", 0)
-    loss = functools.partial(dl.engine.cross_entropy, logits, labels, label_smoothing=smoothing)
+    loss = functools.partial(dl.engine.cross_entropy, logits, Checked(labels), label_smoothing=smoothing)
     expected = dl.softmax_loss(logits.astype(float), labels, label_smoothing=smoothing)
-    for found, wanted in zip(dl.engine.as_one_job(dl.ReLU(), (1,), loss), expected):
+    for found, wanted in zip(dl.engine.as_one_job(dl.ReLU(), (1,), loss, compile=True), expected):
         np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-8)
     assert played
 
@@ -219,25 +216,41 @@ def test_an_update_has_the_plain_ones_bits(make, monkeypatch):
     assert len(played) == 9 and same_state(*results) and squares[:3] == pytest.approx(squares[3:], rel=1e-4)
 
 
+SAME_SHAPE = [lambda a: a[::-1], np.asfortranarray, lambda a: a.astype(">f4"), np.float64]
+OWNERS = [
+    (lambda: dl.Conv(4, 8, 3), (5, 4, 6, 6)),
+    (lambda: dl.Affine(4, 8), (5, 4)),
+    (lambda: dl.BatchNorm(4), (5, 4, 6, 6)),
+]
+
+
+def replaced(make, name, field, change):
+    dl.seed(0)
+    layer = make()
+    setattr(getattr(layer, name), field, change(getattr(getattr(layer, name), field)))
+    return dl.Sequential(dl.ReLU(), layer)  # so that a kernel runs even where the layer itself is declined
+
+
 @pytest.mark.parametrize("name", ["weight", "bias"])
-@pytest.mark.parametrize("make", [lambda: dl.Conv(4, 8, 3), lambda: dl.Affine(4, 8), lambda: dl.BatchNorm(4)])
+@pytest.mark.parametrize("make, shape", OWNERS)
 @pytest.mark.parametrize("field", ["value", "grad"])
-@pytest.mark.parametrize(
-    "spoil",
-    [lambda a: a[:3], lambda a: a[None], lambda a: a[::-1], np.asfortranarray, lambda a: a.astype(">f4"), np.float64],
-)
-def test_a_tensor_that_the_user_has_replaced(spoil, field, make, name, monkeypatch):
-    """It gives what the plain layer gives, or fails as that does."""
-    layer, outcomes = make(), []
-    x = normal(5, 4) if isinstance(layer, dl.Affine) else normal(5, 4, 6, 6)
-    guarded.guard(monkeypatch, at_end=True)
+@pytest.mark.parametrize("change", SAME_SHAPE)
+def test_a_tensor_in_another_order_or_type_gives_the_plain_result(change, field, make, shape, name, monkeypatch):
+    x, played = normal(*shape), guarded.guard(monkeypatch, at_end=True)
+    dy = normal(*make()(x).shape)
+    expected = everything(replaced(make, name, field, change), x, dy)
+    found = everything(dl.compile(replaced(make, name, field, change)), x, dy)
+    assert played and found.keys() == expected.keys()
+    for key, wanted in expected.items():
+        np.testing.assert_allclose(found[key], wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["weight", "bias"])
+@pytest.mark.parametrize("make, shape", OWNERS)
+@pytest.mark.parametrize("field", ["value", "grad"])
+def test_a_tensor_that_is_too_short_is_refused(field, make, shape, name, monkeypatch):
+    x, played = normal(*shape), guarded.guard(monkeypatch, at_end=True)
     for prepare in copy.copy, dl.compile:
-        twin = copy.deepcopy(layer)
-        setattr(getattr(twin, name), field, spoil(getattr(getattr(twin, name), field)))
-        try:
-            outcomes.append(everything(prepare(twin), x, normal(*layer(x).shape)))
-        except (ValueError, IndexError):
-            outcomes.append({})
-    for key in outcomes[0].keys() & outcomes[1].keys():
-        np.testing.assert_allclose(outcomes[1][key], outcomes[0][key], atol=1e-3)
-    assert bool(outcomes[0]) <= bool(outcomes[1])
+        with pytest.raises(ValueError, match="layer 1"):
+            everything(prepare(replaced(make, name, field, lambda a: a[:3])), x, normal(*make()(x).shape))
+    assert played

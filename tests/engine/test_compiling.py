@@ -52,7 +52,7 @@ def test_a_damaged_kernel_is_compiled_again(run, tmp_path):
 
 
 TRAINED = """
-dl.engine.switch.JOB = dl.engine.passes.PASS = dl.engine.auto.CALL = 0
+dl.engine.switch.JOB = 0
 net = dl.Sequential(dl.AutoConv(1, 2, 3), dl.ReLU(), dl.Flatten(), dl.Affine(8, 999))
 dl.fit(net, dl.Adam(net.parameters()), dl.Dataset(np.ones((4, 1, 4, 4), "f"), range(4)), epochs=2, progress=False)
 """
@@ -60,7 +60,7 @@ EDITS = {
     "layers/activations.py": "        y = array_module(x).maximum(",
     "layers/windows.py": "    if not any(map(any, padding))",
     "layers/affine.py": "        rows = dy",
-    "losses.py": "    logits, labels = as_floats(",
+    "losses.py": "        log_p = log_softmax(",
     "optim.py": "        total *= beta1",
 }
 
@@ -146,7 +146,7 @@ SMALL = """
 net, x = dl.models.mnist_cnn(), np.random.rand(16, 1, 28, 28).astype("float32")
 net(x[:4]), dl.predict(net, x), dl.conv2d(x, x[:1, :, :3, :3]), dl.match_template(x[0], x[0, :, :5, :5])
 dl.fit(net, dl.Adam(net.parameters()), dl.Dataset(x, np.arange(16) % 10), epochs=2, progress=False)
-dl.gradcheck(dl.compile(dl.AutoConv(1, 2, 3)), x[:2]), dl.compile(dl.Conv(1, 2, 3))(x[:2])
+dl.gradcheck(dl.compile(dl.AutoConv(1, 2, 3)), x[:2]), dl.compile(net)(x[:2].astype(float))
 print("numba" in sys.modules)
 """
 

@@ -71,7 +71,7 @@ def test_batch_norm(frozen, case, random):
     agree(dl.Frozen(net) if frozen else net, with_oddities(x, random) if case % 4 == 2 else x, random)
 
 
-def test_batch_norm_far_from_zero():
+def test_batch_norm_far_from_zero(kernels):
     x = dl.to_device(1000 + normal(16, 3, 64, 64), "cuda")
     close(dl.compile(dl.BatchNorm(3)).to("cuda").forward(x)[0].get().std(axis=(0, 2, 3), dtype=float), [1] * 3, 2e-5)
 

@@ -56,7 +56,7 @@ def test_arrays_that_are_held_do_not_slow_the_next():
     assert calls_made(lambda: held.append(memory.empty((5000,))), "c_call") == first
 
 
-def test_later_passes_change_no_result_and_no_cache():
+def test_later_passes_change_no_result_and_no_cache(kernels):
     net, x = dl.compile(dl.models.mnist_cnn()[:6]), normal(64, 1, 28, 28)
     y, cache = net.forward(x)
     dx = net.backward(y, cache)

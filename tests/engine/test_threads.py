@@ -19,7 +19,7 @@ forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
 
 
 @pytest.fixture
-def many_threads(monkeypatch):
+def many_threads(monkeypatch, kernels):
     monkeypatch.setattr(team, "current", team.Team(5))
 
 

@@ -19,7 +19,6 @@ def channels_last(shape):
         (dl.GlobalAvgPool(), (1, 2, MANY)),
         (dl.GlobalAvgPool(), (1, 2, MANY, 1)),
         (dl.GlobalAvgPool(), (1, 2, 100, 20_000)),
-        (dl.AvgPool((5000,)), (1, 2, 5000)),
     ],
 )
 def test_a_mean(layer, shape, prepare):
@@ -46,6 +45,10 @@ def test_the_gradient_of_a_bias(make, shape, prepare):
 @pytest.mark.parametrize("layer", [dl.Upsample(MANY), dl.Pad([(MANY - 1, 0)], "replicate")])
 def test_the_gradient_of_a_pixel_with_many_copies(layer):
     close(both_passes(layer, channels_last((1, 2, 1)), channels_last((1, 2, MANY)))[1].ravel(), [0.7 * MANY] * 2)
+
+
+def test_a_long_window():
+    close(dl.AvgPool((5000,))(channels_last((1, 2, 5000))).ravel(), [0.7, 0.7])
 
 
 def test_the_gradient_of_a_common_token():

@@ -1,5 +1,8 @@
 import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 import minidl as dl
 
@@ -30,3 +33,14 @@ def test_a_block_reaches_no_other_thread_or_task():
     with ThreadPoolExecutor(1) as pool:
         pool.submit(int).result()
         assert asyncio.run(both()) == [(False, True), True]
+
+
+def test_mode_is_scoped_and_per_thread():
+    seen = []
+    with pytest.raises(KeyError), dl.eval_mode():
+        thread = threading.Thread(target=lambda: seen.append(dl.is_training()))
+        thread.start()
+        thread.join()
+        seen.append(dl.is_training())
+        raise KeyError
+    assert [*seen, dl.is_training()] == [True, False, True]

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
-from helpers import close
+from helpers import both_passes, close, normal
 
 import minidl as dl
 
 
-@pytest.mark.usefixtures("eager")
 def test_a_rare_column_keeps_its_running_variance(prepare, device):
     """The expected values are PyTorch's."""
     layer, batch = prepare(dl.BatchNorm(1)).to(device), np.zeros((64, 1), np.float32)
@@ -16,7 +15,31 @@ def test_a_rare_column_keeps_its_running_variance(prepare, device):
     close(layer(dl.to_device(batch[:1], device)), [[4.75]], 1e-3)
 
 
-@pytest.mark.usefixtures("eager")
-def test_layer_norm_of_equal_values_is_zero(prepare, device):
-    x = dl.to_device(np.full((2, 100), 1234.567, np.float32), device)
-    assert not prepare(dl.LayerNorm(100)).to(device)(x).any()
+def test_layer_norm_of_equal_values_is_zero(prepare):
+    assert not prepare(dl.LayerNorm(100))(np.full((2, 100), 1234.567, np.float32)).any()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 1e30])
+def test_batch_norm_tracks_nothing_from_a_bad_batch(bad, device, prepare):
+    layer, x = dl.BatchNorm(2), normal(5, 2)
+    x[3, 1] = bad
+    both_passes(prepare(layer), x, device=device)
+    close([dl.to_numpy(layer.running_mean.value), dl.to_numpy(layer.running_var.value)], [[0, 0], [1, 1]])
+
+
+@pytest.mark.parametrize("shape", [(9, 5), (4, 5, 3, 6)])
+def test_batch_norm(shape, device, prepare):
+    layer, x = dl.BatchNorm(5), 2 * normal(*shape) + 30
+    axes = (0, 2, 3)[: len(shape) - 1]
+    mean, variance = x.mean(axes, float, keepdims=True), x.var(axes, float, keepdims=True)
+    close(both_passes(prepare(layer), x, device=device)[0], (x - mean) / np.sqrt(variance + 1e-5))
+    tracked = 0.9 + 0.1 * x.var(axes, float, ddof=1, keepdims=True)
+    close(layer.running_var.value, tracked.ravel())
+    close(prepare(layer)(dl.to_device(x, device)), (x - 0.1 * mean) / np.sqrt(tracked + 1e-5))
+    with pytest.raises(ValueError, match="more than one value"):
+        dl.BatchNorm(5).forward(normal(1, 5))
+
+
+def test_layer_norm_by_hand():
+    close(dl.LayerNorm(2, axis=1, eps=0)(np.array([[[1.0, 9], [3, 5]]])), [[[-1, 1], [1, -1]]])

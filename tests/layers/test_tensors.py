@@ -7,8 +7,6 @@ from scipy import signal
 
 import minidl as dl
 
-pytestmark = pytest.mark.usefixtures("eager")
-
 SOBEL = np.array([[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]])
 
 
@@ -61,11 +59,16 @@ WEIGHTED = {
     "BatchNorm": (lambda: dl.BatchNorm(4), (8, 4)),
     "LayerNorm": (lambda: dl.LayerNorm(4), (8, 4)),
     "Scale": (lambda: dl.Scale(4), (8, 4)),
-    "SpectralConv": (lambda: dl.SpectralConv(2, 2, 3), (2, 4, 3, 3)),
+    "SpectralConv": (lambda: dl.Sequential(dl.Scale(4), dl.SpectralConv(2, 2, 3)), (2, 4, 3, 3)),
 }
 
 
-@pytest.mark.parametrize("name", WEIGHTED)
+ON_GPU = ["Affine", "Conv", "FFTConv", "AutoConv", "BatchNorm"]
+
+
+@pytest.mark.parametrize(
+    "name, device", [*((name, "cpu") for name in WEIGHTED), *((name, "cuda") for name in ON_GPU)], indirect=["device"]
+)
 def test_backward_uses_the_weights_that_forward_did(name, prepare, device):
     make, shape = WEIGHTED[name]
     layer = prepare(make()).to(device)

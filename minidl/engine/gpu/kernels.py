@@ -50,7 +50,7 @@ def elementwise(name: str, inputs: str, outputs: str, code: str) -> Callable[...
             inputs, outputs, "\n".join([*lines, code]), f"minidl_{name}", **options
         )
 
-    return lambda *arguments, axes=(), **options: made(axes)(*arguments, **options)
+    return lambda *arguments, axes=(), **options: launch(made(axes), *arguments, **options)
 
 
 def two_sums(name: str, inputs: str, outputs: str, terms: str, finish: str) -> Callable[..., Any]:
@@ -64,7 +64,11 @@ def two_sums(name: str, inputs: str, outputs: str, terms: str, finish: str) -> C
         steps = f"Pair({terms})", "a + b", finish, "Pair()"
         return sys.modules["cupy"].ReductionKernel(inputs, outputs, *steps, f"minidl_{name}", "Pair", preamble=PREAMBLE)
 
-    return lambda *arguments, **options: made()(*arguments, **options)
+    return lambda *arguments, **options: launch(made(), *arguments, **options)
+
+
+def launch(kernel: Any, *arguments: Any, **options: Any) -> Any:
+    return kernel(*arguments, **options)
 
 
 def suits(array: Array) -> bool:

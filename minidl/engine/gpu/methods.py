@@ -9,7 +9,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...backend import Array, array_module, fft_module
+from ...backend import Array, array_module
+from ...devices import fft_module
 from ..geometry import ConvShape
 from .kernels import elementwise, empty
 

@@ -6,9 +6,9 @@ from typing import Any
 from ...backend import Array
 from ...layers.activations import ReLU
 from ...layers.affine import Affine
-from ...layers.conv_base import GPU_NUMBERS
 from ...layers.convolution import Conv
 from ...layers.mode import is_training
+from ...layers.pieces import GPU_NUMBERS
 from ...layers.pooling import MaxPool
 from ...layers.tensors import Shape, checked_dy
 from .. import wild

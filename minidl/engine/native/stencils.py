@@ -20,7 +20,7 @@ from .sweeps import Block, Columns, sweep
 MOST_ROWS, MOST_TAPS = 8, 8  # down a column: about as many sums and taps as there are registers
 
 
-def _meetings(rows: int, taps: int, stride: int, dilation: int) -> list[tuple[int, int, int]]:
+def _collectives(rows: int, taps: int, stride: int, dilation: int) -> list[tuple[int, int, int]]:
     """Down one column: each product's pixel, output and tap, in the order that keeps the fewest numbers in use."""
     return sorted((i * stride + u * dilation, i, u) for i in range(rows) for u in range(taps))
 
@@ -31,7 +31,7 @@ def _sums(pixels: Any, taps: Any, bias: Vector, floor: Vector, *, rows: int, str
 
     def add_column(v: Value, sums: list[Vector]) -> list[Vector]:
         column, factors = pixels_in(v), taps_in(v)
-        for row, i, u in _meetings(rows, len(factors), stride, dilation):
+        for row, i, u in _collectives(rows, len(factors), stride, dilation):
             sums[i] += column[row] * factors[u]
         return sums
 
@@ -41,7 +41,7 @@ def _sums(pixels: Any, taps: Any, bias: Vector, floor: Vector, *, rows: int, str
 @sweep
 def _tap_sums(pixels: Array, dy: Array, *, taps: int, stride: int, dilation: int) -> list[Any]:
     sums: list[Any] = [0] * taps
-    for row, i, u in _meetings(len(dy), taps, stride, dilation):
+    for row, i, u in _collectives(len(dy), taps, stride, dilation):
         sums[u] += pixels[row, 0] * dy[i, 0]
     return sums
 

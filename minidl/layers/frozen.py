@@ -1,0 +1,32 @@
+"""A layer that stays as it is."""
+
+from typing import Any
+
+from ..backend import Array, array_module
+from .base import Layer, checked_forward
+from .layer_list import require_layer
+from .mode import evaluating
+from .tensors import Parameter
+
+
+class Frozen(Layer):
+    """A layer that is always in eval mode and learns nothing, but passes ``dx`` to the layers before it."""
+
+    _trainable = False
+    _unnamed = "layer"
+
+    def __init__(self, layer: Layer):
+        self.layer = require_layer("layer", layer)
+
+    def forward(self, x: Array) -> tuple[Array, Any]:
+        return evaluating.call(checked_forward, self.layer, x)
+
+    def backward(self, dy: Array, cache: Any) -> Array:
+        grads = {tensor: tensor.grad for tensor in self.tensors().values() if isinstance(tensor, Parameter)}
+        try:
+            for parameter, grad in grads.items():
+                parameter.grad = array_module(grad).zeros_like(grad)  # to be thrown away
+            return self.layer.backward(dy, cache)
+        finally:
+            for parameter, grad in grads.items():
+                parameter.grad = grad

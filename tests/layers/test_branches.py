@@ -1,0 +1,17 @@
+import pytest
+from helpers import close, normal
+
+import minidl as dl
+
+
+def test_residual():
+    body, shortcut, x = dl.Affine(3, 3), dl.Affine(3, 3), normal(2, 3)
+    close(dl.Residual(body)(x), body(x) + x)
+    close(dl.Residual(body, shortcut).forward(x)[0], body(x) + shortcut(x))
+    with pytest.raises(ValueError, match=r"\(2, 1\) but the shortcut gives \(2, 3\)"):
+        dl.Residual(dl.Affine(3, 1))(x)
+
+
+def test_wrong_branches():
+    with pytest.raises((ValueError, TypeError), match=r"\(1, 1, 4, 4\), \(1, 1, 2, 2\)"):
+        dl.Concat(dl.Sequential(), dl.MaxPool(2))(normal(1, 1, 4, 4))
