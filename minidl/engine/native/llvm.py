@@ -108,9 +108,9 @@ class Vector:
     def sqrt(self) -> "Vector":
         return Vector(_call("llvm.sqrt", _VECTOR, self.code))
 
-    def times(self, other: "Vector") -> "Vector":
-        """A product that is rounded by itself, as NumPy's is."""
-        return Vector(_builder.fmul(self.code, other.code))
+    def exact(self, instruction: str, other: "Vector") -> "Vector":
+        """One that never fuses, and so rounds as NumPy's does. On Arm, a sum that may fuse does so with any product."""
+        return Vector(getattr(_builder, instruction)(self.code, other.code))
 
 
 def vector(value: Any) -> Vector:

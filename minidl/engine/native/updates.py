@@ -12,16 +12,17 @@ from .sweeps import Block, sweep
 @sweep
 def sgd(settings: Array, value: Vector, grad: Vector, velocity: Vector, *, decay: bool) -> tuple[Any, ...]:
     lr, momentum, weight_decay = settings[0]
-    velocity = velocity.times(momentum) + (grad + weight_decay.times(value) if decay else grad)
-    return value - lr.times(velocity), 0, velocity
+    change = grad.exact("fadd", weight_decay * value) if decay else grad
+    velocity = (velocity * momentum).exact("fadd", change)
+    return value.exact("fsub", lr * velocity), 0, velocity
 
 
 @sweep
 def adam(settings: Array, value: Vector, grad: Vector, total: Vector, squares: Vector) -> tuple[Any, ...]:
     lr, shrink, beta1, beta2, weights1, weights2, eps = settings[0]
-    total, squares = total.times(beta1) + grad, squares.times(beta2) + grad.times(grad)
-    change = lr.times(total / weights1) / ((squares / weights2).sqrt() + eps)
-    return value.times(shrink) - change, 0, total, squares
+    total, squares = (total * beta1).exact("fadd", grad), (squares * beta2).exact("fadd", grad * grad)
+    change = lr * (total / weights1) / ((squares / weights2).sqrt() + eps)
+    return (value * shrink).exact("fsub", change), 0, total, squares
 
 
 @program
