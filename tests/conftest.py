@@ -57,6 +57,7 @@ def pytest_terminal_summary(terminalreporter):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
+    item.passed = report.passed and report.when == "call"  # for fixtures that check something at the end
     if report.skipped and item.config.getoption("--no-skips"):
         report.outcome, report.longrepr = "failed", f"no test may skip here: {report.longrepr[2]}"
     return report
@@ -98,7 +99,7 @@ def emulator():
 
 
 @pytest.fixture
-def kernels(monkeypatch):
+def kernels(monkeypatch, request):
     """A list that gets an item each time that the engine runs kernels, on either device. Some must run."""
     pytest.importorskip("numba")
     runs = []
@@ -106,7 +107,7 @@ def kernels(monkeypatch):
         run = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given, run=run, **named: runs.append(1) or run(*given, **named))
     yield runs
-    assert runs, "this test of the engine ran none of its kernels"
+    assert runs or not request.node.passed, "this test of the engine ran none of its kernels"
 
 
 @pytest.fixture(params=["plain", "compiled"])
