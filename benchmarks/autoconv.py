@@ -9,7 +9,8 @@ import numpy as np
 from tqdm import tqdm
 
 import minidl as dl
-from minidl.engine import choice, convolving, passes
+from minidl.engine.cpu.conv import choice
+from minidl.engine.geometry import conv_shape
 
 TUNING_SEED, CHECK_SEED = 1, 5  # the constants in choice.py were set on the first 400 shapes of the first
 
@@ -36,7 +37,7 @@ def random_cases(seed):
 
 def rivals(layer, x_shape):
     """AutoConv's plan first, then the one that it likes best for each other method and use of the lanes."""
-    ranked = sorted(choice.plans(convolving.plan_for(layer, x_shape, "auto").shape), key=choice.cost)
+    ranked = sorted(choice.plans(conv_shape(layer, x_shape)), key=choice.cost)
     best = {}
     for plan in ranked:
         if choice.cost(plan) < 10 * choice.cost(ranked[0]):
@@ -47,15 +48,13 @@ def rivals(layer, x_shape):
 def measure(layer, x_shape, plans, rounds=5):
     """Median seconds, forward and backward, for each plan, in interleaved rounds. The channels lie last in memory."""
     samples, channels, *size = x_shape
-    x, net = (
-        np.random.default_rng(0).random((samples, *size, channels), np.float32).transpose(0, 3, 1, 2),
-        dl.compile(layer),
-    )
+    x = np.random.default_rng(0).random((samples, *size, channels), np.float32).transpose(0, 3, 1, 2)
+    nets = {plan: dl.compile(layer) for plan in plans}  # each keeps the plan that it is first given
 
     def run(plan):
-        with mock.patch.object(choice, "choose", lambda *_: plan), mock.patch.object(passes, "PASS", 0):
+        with mock.patch.object(choice, "choose", lambda *_: plan):
             start = time.perf_counter()
-            net.backward(*net.forward(x))
+            nets[plan].backward(*nets[plan].forward(x))
             return time.perf_counter() - start
 
     slowest = [max(map(run, plans)) for _ in range(2)][1]
@@ -92,7 +91,7 @@ def chart(path):
         times, shape = [], (samples, channels, size, size)
         for k in kernels:
             layer = dl.Conv(channels, channels, k, padding=k // 2, groups=groups)
-            plans = [convolving.plan_for(layer, shape, method) for method in ("direct", "fft", "auto")]
+            plans = [choice.choose(conv_shape(layer, shape), method) for method in ("direct", "fft", "auto")]
             times.append(measure(layer, shape, plans))
         times = 1e3 * np.array(times)
         axes.semilogy(kernels, times[:, :2], label=["Conv", "FFTConv"])

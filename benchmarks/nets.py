@@ -87,6 +87,31 @@ def convnext_atto():
 FOR_PHOTOS = {"resnet18": dl.models.resnet18, "convnext": convnext_atto}
 
 
+class SiLU(dl.Layer):
+    """As a student would write it."""
+
+    elementwise = True
+
+    def forward(self, x):
+        s = 1 / (1 + np.exp(-x))
+        return x * s, (x, s)
+
+    def backward(self, dy, cache):
+        x, s = cache
+        return dy * s * (1 + x * (1 - s))
+
+
+ACTIVATIONS = {"LeakyReLU": dl.LeakyReLU, "Tanh": dl.Tanh, "SiLU": SiLU}
+
+
+def with_activation(layer, kind):
+    if isinstance(layer, dl.Sequential):
+        return dl.Sequential(*(with_activation(member, kind) for member in layer))
+    if isinstance(layer, dl.Residual):
+        return dl.Residual(with_activation(layer.body, kind), layer.shortcut)
+    return kind() if isinstance(layer, dl.ReLU) else layer
+
+
 def steps_in_a_call(name, samples):
     """Enough to make it no small job, which would run plain."""
     if name in FOR_PHOTOS:
@@ -128,9 +153,10 @@ def batch(samples, shape):
     return random.random((samples, *shape), np.float32), random.integers(10, size=samples)
 
 
-def our_step(name, samples=64, conv="AutoConv", device="cpu", plain=False, steps=None):
+def our_step(name, samples=64, conv="AutoConv", device="cpu", plain=False, steps=None, activation=None):
     """Returns the first loss, which is over one whole batch so that shuffling cannot change it."""
     net, shape = build(name, conv)
+    net = with_activation(net, ACTIVATIONS[activation]) if activation else net
     steps = steps or steps_in_a_call(name, samples)
     data = dl.Dataset(*batch(steps * samples, shape)).to(device)
     optimizer = dl.Adam(net.to(device).parameters())

@@ -3,7 +3,7 @@
 import time
 
 import minidl as dl
-from minidl.engine.native import team
+from minidl.engine.cpu.runtime import team
 
 
 def main():

@@ -39,6 +39,12 @@ def others():
         yield f"The `{name}` net, step", "PyTorch tuned", 1.0, *step(name)
 
 
+def activations():
+    for name, activation in itertools.product(("mnist", "best", "lenet", "residual"), nets.ACTIVATIONS):
+        ours, relu = partial(nets.our_step, name, activation=activation), partial(nets.our_step, name)
+        yield f"The `{name}` net with `{activation}`, step", "minidl with `ReLU`", 1.15, ours, {"ReLU": relu}
+
+
 def photos():
     for title, name, samples, batch_size, target in [
         ("ResNet-18, `predict` of one photo", "resnet18", 1, 1, 0.9),
@@ -134,8 +140,10 @@ def gpu_trial():
 
 TABLES = {
     table.__name__: table
-    for table in (headline, others, photos, images, depthwise, methods, large, signals, wide, batches, gpu, gpu_trial)
-}
+    for table in (
+        headline, others, activations, photos, images, depthwise, methods, large, signals, wide, batches, gpu, gpu_trial
+    )
+}  # fmt: skip
 
 
 def milliseconds(value):
@@ -159,7 +167,8 @@ def main():
             continue
         cells = []
         for environment in ({}, NO_PAGE_FAULTS)[args.quick :]:
-            times = race({"ours": ours, **peers}, args.rounds, environment, agree="spectral" not in work)
+            same_work = "spectral" not in work and args.table != "activations"
+            times = race({"ours": ours, **peers}, args.rounds, environment, agree=same_work)
             share, our_ms, their_ms = ratio(times, "ours", peers)
             missed = " **missed**" if target and share > target else ""
             cells.append(

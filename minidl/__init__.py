@@ -13,7 +13,7 @@ from .layers.mode import eval_mode, is_training
 from .layers.tensors import Buffer, Parameter
 from .losses import softmax, softmax_loss
 from .matching import Match, align, find_matches, match_template
-from .optim import SGD, Adam, AdamW
+from .optim import SGD, Adam, AdamW, Optimizer
 from .randomness import rng, seed
 from .schedules import cosine_schedule
 from .storage import load, save
@@ -22,10 +22,10 @@ from .training.inference import evaluate, predict
 from .training.loop import fit
 
 __all__ = [
-    "SGD", "Adam", "AdamW", "AutoConv", "Buffer", "Dataset", "GradientError", "Match", "Parameter", "align",
-    "array_module", "col2im", "compile", "conv2d", "cosine_schedule", "data", "engine", "eval_mode", "evaluate",
-    "export_onnx", "find_matches", "fit", "gradcheck", "im2col", "is_training", "l1_loss", "load", "match_template",
-    "models", "mse_loss", "plots", "predict", "resolve_device", "rng", "save", "seed", "sigmoid_loss", "softmax",
-    "softmax_loss", "synchronize", "to_device", "to_numpy",
+    "SGD", "Adam", "AdamW", "AutoConv", "Buffer", "Dataset", "GradientError", "Match", "Optimizer", "Parameter",
+    "align", "array_module", "col2im", "compile", "conv2d", "cosine_schedule", "data", "engine", "eval_mode",
+    "evaluate", "export_onnx", "find_matches", "fit", "gradcheck", "im2col", "is_training", "l1_loss", "load",
+    "match_template", "models", "mse_loss", "plots", "predict", "resolve_device", "rng", "save", "seed",
+    "sigmoid_loss", "softmax", "softmax_loss", "synchronize", "to_device", "to_numpy",
 ]  # fmt: skip
 __all__ += layers.__all__

@@ -1,5 +1,7 @@
 """Losses that compare each output with a target of its own. Each returns the mean loss, and its gradient."""
 
+from collections.abc import Callable
+
 from .backend import Array, array_module, to_numpy
 from .devices import device_of, move, on_its_device
 from .labels import Checked, check_shape, check_targets
@@ -10,16 +12,23 @@ from .validation import as_floats, as_numbers
 @on_its_device
 def mse_loss(y: Array, target: Array) -> tuple[Array, Array]:
     """The mean of ``(y - target)²`` over all elements."""
-    y, target = _paired(y, target)
+    return _mean(squared_error, *_paired(y, target))
+
+
+def squared_error(count: int, y: Array, target: Array) -> tuple[Array, Array]:
+    """Each element's loss, and the gradient of the mean over ``count`` of them."""
     error = y - target
-    return array_module(y).asarray((error * error).mean()), error * (2 / y.size)
+    return error * error, error * (2 / count)
 
 
 @on_its_device
 def l1_loss(y: Array, target: Array) -> tuple[Array, Array]:
     """The mean of ``|y - target|`` over all elements."""
-    (y, target), xp = _paired(y, target), array_module(y)
-    return xp.asarray(xp.abs(y - target).mean()), xp.sign(y - target) / y.size
+    return _mean(absolute_error, *_paired(y, target))
+
+
+def absolute_error(count: int, y: Array, target: Array) -> tuple[Array, Array]:
+    return abs(y - target), array_module(y).sign(y - target) / count
 
 
 @on_its_device
@@ -32,14 +41,23 @@ def sigmoid_loss(logits: Array, targets: Array, *, positive_weight: Array = None
         targets = targets.labels
     else:
         check_targets(to_numpy(as_numbers(targets, "targets")), as_numbers(logits, "logits").shape, positive_weight)
-    (logits, yes), xp = _paired(logits, targets), array_module(logits)
-    no = 1 - yes
-    if positive_weight is not None:
-        yes = yes * move(positive_weight, device_of(yes)).astype(yes.dtype).reshape(-1, *[1] * (yes.ndim - 2))
+    logits, targets = _paired(logits, targets)
+    if positive_weight is None:
+        return _mean(binary_cross_entropy, logits, targets)
+    weight = move(positive_weight, device_of(logits)).astype(logits.dtype).reshape(-1, *[1] * (logits.ndim - 2))
+    return _mean(binary_cross_entropy, logits, targets, weight)
+
+
+def binary_cross_entropy(count: int, logits: Array, targets: Array, weight: Array = None) -> tuple[Array, Array]:
+    xp, yes, no = array_module(logits), targets if weight is None else targets * weight, 1 - targets
     tail = xp.log1p(xp.exp(-xp.abs(logits)))  # no exponent is positive, so none overflows
     log_p, log_q = xp.minimum(logits, 0) - tail, xp.minimum(-logits, 0) - tail  # of the sigmoid, and of 1 less it
-    loss = -(times_log(yes, log_p) + times_log(no, log_q)).mean()
-    return xp.asarray(loss), (no * xp.exp(log_p) - yes * xp.exp(log_q)) / logits.size
+    return -(times_log(yes, log_p) + times_log(no, log_q)), (no * xp.exp(log_p) - yes * xp.exp(log_q)) / count
+
+
+def _mean(loss: Callable[..., tuple[Array, Array]], y: Array, *others: Array) -> tuple[Array, Array]:
+    each, gradient = loss(y.size, y, *others)
+    return array_module(y).asarray(each.mean()), gradient
 
 
 def _paired(y: Array, target: Array) -> tuple[Array, Array]:

@@ -98,6 +98,13 @@ def wrong_labels_shape(labels: Array, logits_shape: tuple[int, ...], ignore: int
     return ValueError(f"expected labels of shape {expected}{also}, got {labels.shape}{hint}")
 
 
+def no_gradient(layer: Any) -> TypeError:
+    return TypeError(
+        f"{type(layer).__name__} returned None from backward, so the layers before it cannot learn: "
+        "return dx, or put those layers in Frozen"
+    )
+
+
 def blame(error: Exception, key: int | str, layer: Any) -> None:
     """Put the layer's place and name in front of the message."""
     error.args = (f"layer {key}, {type(layer).__name__ if layer.sublayers() else layer}: {error}",)

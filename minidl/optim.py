@@ -78,6 +78,8 @@ class Optimizer:
 class SGD(Optimizer):
     """``velocity = momentum * velocity + grad + weight_decay * value``, then ``value -= lr * velocity``."""
 
+    elementwise = True
+
     def __init__(
         self, params: Params, lr: Rate, momentum: float = 0, weight_decay: float = 0, *, clip: float | None = None
     ):
@@ -94,6 +96,8 @@ class SGD(Optimizer):
 
 class Adam(Optimizer):
     """``value -= lr * mean / (sqrt(mean_square) + eps)``, from fading averages of ``grad`` and ``grad²``."""
+
+    elementwise = True
 
     def __init__(
         self,
@@ -124,6 +128,8 @@ class Adam(Optimizer):
 
 class AdamW(Adam):
     """Adam, after shrinking each value by ``lr * weight_decay``."""
+
+    elementwise = True
 
     def __init__(
         self,

@@ -26,13 +26,20 @@ def uniform(shape: tuple[int, ...], like: Array) -> Array:
 
     Two draws from ``rng()`` key a hash of each element's index, so no array has to travel to a GPU.
     """
-    xp = array_module(like)
-    stride, offset = rng().integers(2**32, size=2, dtype=np.uint32)
-    bits = xp.arange(math.prod(shape), dtype=np.uint32) * (stride | np.uint32(1)) + offset
+    indices = array_module(like).arange(math.prod(shape), dtype=np.uint32)
+    return hashed(indices, *hash_keys()).reshape(shape)
+
+
+def hash_keys() -> Array:
+    return rng().integers(2**32, size=2, dtype=np.uint32)
+
+
+def hashed(indices: Array, stride: Array, offset: Array) -> Array:
+    bits = indices * (stride | np.uint32(1)) + offset
     for shift, multiplier in (16, 0x85EBCA6B), (13, 0xC2B2AE35):  # MurmurHash3's mixing constants
         bits ^= bits >> np.uint32(shift)
         bits *= np.uint32(multiplier)
-    return ((bits >> np.uint32(8)).astype(np.float32) * 2.0**-24).reshape(shape)
+    return (bits >> np.uint32(8)).astype(np.float32) * 2.0**-24
 
 
 def replayed(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -38,7 +38,7 @@ def require_float(name: str, value: Any, low: float = 0, high: float = math.inf)
 
 def as_numbers(x: Any, name: str = "x") -> Array:
     """``x`` as an array of real numbers, on the device where it is."""
-    x = x if on_gpu(x) else np.asarray(x)
+    x = x if on_gpu(x) or isinstance(x, np.lib.mixins.NDArrayOperatorsMixin) else np.asarray(x)  # or a duck array
     if x.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, got {x.dtype}")
     return x

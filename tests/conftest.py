@@ -11,7 +11,7 @@ import pytest
 from helpers import ROOT
 
 import minidl as dl
-from minidl.engine import memory, switch
+from minidl.engine import policy
 
 
 def has_gpu():
@@ -41,7 +41,7 @@ def pytest_configure(config):
         assert cpu_target.target_context  # made now, so that Numba sees the true features
         with mock.patch("llvmlite.binding.get_host_cpu_features") as features:
             features().flatten.return_value = "+avx512f" if lanes == 16 else "+avx2"
-            assert lanes == importlib.import_module("minidl.engine.native.llvm").LANES
+            assert lanes == importlib.import_module("minidl.engine.cpu.runtime.llvm").LANES
 
 
 def pytest_generate_tests(metafunc):
@@ -102,8 +102,10 @@ def emulator():
 def kernels(monkeypatch, request):
     """A list that gets an item each time that the engine runs kernels, on either device. Some must run."""
     pytest.importorskip("numba")
+    from minidl.engine.cpu.runtime import programs
+
     runs = []
-    for owner, name in (switch.native().programs.Recording, "play"), (dl.engine.gpu.kernels, "launch"):
+    for owner, name in (programs.Recording, "play"), (dl.engine.gpu.kernels, "launch"):
         run = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given, run=run, **named: runs.append(1) or run(*given, **named))
     yield runs
@@ -124,14 +126,15 @@ def unpooled(monkeypatch):
     """For measuring memory: call it with the work, which it compiles. From then on the engine keeps no arrays."""
 
     def warm_up(work):
-        monkeypatch.setattr(memory, "MOST_BYTES", 0)
-        monkeypatch.setattr(memory, "MOST_SPARE_BYTES", 0)
-        if switch.native():
-            team = sys.modules["minidl.engine.native.team"]
+        if policy.backend("cpu"):
+            from minidl.engine.cpu.runtime import memory, team
+
+            monkeypatch.setattr(memory, "MOST_BYTES", 0)
+            monkeypatch.setattr(memory, "MOST_SPARE_BYTES", 0)
             monkeypatch.setattr(team, "current", team.Team(2))
-        work()
-        memory._pools.clear()
-        memory._spare.clear()
+            work()
+            memory._pools.clear()
+            memory._spare.clear()
 
     return warm_up
 
@@ -191,9 +194,16 @@ def photos(network, tmp_path):
 
 
 @pytest.fixture(params=[False, True])
-def compile(request, monkeypatch):
+def compile(request):
     """For ``fit``'s option. If true, the engine takes even the smallest job, and kernels must run."""
     if request.param:
         request.getfixturevalue("kernels")
-        monkeypatch.setattr(switch, "JOB", 0)
+        request.getfixturevalue("any_size")
     return request.param
+
+
+@pytest.fixture
+def any_size(monkeypatch):
+    """No job is too small for the engine."""
+    monkeypatch.setattr(policy, "LEAST_SECONDS", 0)
+    monkeypatch.setattr(policy, "LEAST_TRAINING_SECONDS", 0)

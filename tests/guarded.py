@@ -6,8 +6,7 @@ import sys
 
 import numpy as np
 
-from minidl.engine import memory
-from minidl.engine.native import programs
+from minidl.engine.cpu.runtime import memory, programs
 
 
 def beside_a_guard(array, at_end):
@@ -31,7 +30,8 @@ def guard(monkeypatch, at_end):
         return np.full(shape, np.nan, np.float32)
 
     def guarded_play(recording, arrays):
-        copies = [None if array is None else beside_a_guard(array, at_end) for array in arrays]
+        moved = {id(array): None if array is None else beside_a_guard(array, at_end) for array in arrays}
+        copies = [moved[id(array)] for array in arrays]  # an array that is given twice is still one array
         play(recording, copies)
         played.append(recording)
         for array, copy in zip(arrays, copies):

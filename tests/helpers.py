@@ -67,6 +67,11 @@ def calls(function):
     return seen
 
 
+def ran_plain(entered):
+    """Whether those calls hold a plain layer's pass. An activation's own methods are also called to trace them."""
+    return any(name.startswith("plain_node.") or name == "checked_forward" for _, name in entered)
+
+
 def calls_made(function, kind="call"):
     """How many Python functions it calls; or built-in ones, for ``"c_call"``."""
     events = []
@@ -118,3 +123,30 @@ def everything(net, x, dy):
 
 def two(random, low, high):
     return tuple(random.integers(low, high + 1, 2).tolist())
+
+
+def in_a_job(work):
+    """As within ``fit``. With the ``any_size`` fixture, the engine then takes the loss and the update."""
+    return dl.engine.as_one_job(dl.ReLU(), (1,), work, compile=True)
+
+
+class SiLU(dl.Layer):
+    """A student's own activation. It is not monotonic, so it cannot change places with a MaxPool."""
+
+    elementwise = True
+
+    def forward(self, x):
+        s = 1 / (1 + dl.array_module(x).exp(-x))
+        return x * s, (x, s)
+
+    def backward(self, dy, cache):
+        x, s = cache
+        return dy * s * (1 + x * (1 - s))
+
+
+def marked(forward, backward=lambda self, dy, cache: dy, **attributes):
+    """An elementwise layer of a new class. ``forward(self, x)`` gives ``y``, and the cache is ``x``."""
+    methods = {"forward": lambda self, x: (forward(self, x), x), "backward": backward}
+    layer = type("Marked", (dl.Layer,), {"elementwise": True, **methods})()
+    vars(layer).update(attributes)
+    return layer

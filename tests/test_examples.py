@@ -44,7 +44,7 @@ def test_training_examples(command, run):
 def test_plain_runs_none_of_the_engines_maths(example, run):
     lines = []
     files = {file for file, _ in calls(lambda: lines.extend(run(f"{example} --plain --epochs 1 --limit 64")))}
-    assert "layers/affine.py" in files and [file for file in files if "native" in file] == []
+    assert "layers/affine.py" in files and [file for file in files if "engine/cpu" in file] == []
     assert "plain" in "".join(lines) and "engine" not in "".join(lines)
 
 

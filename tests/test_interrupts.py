@@ -9,7 +9,7 @@ import pytest
 from helpers import normal, small_data, small_net
 
 import minidl as dl
-from minidl.engine.switch import in_large_job, is_off
+from minidl.engine.policy import in_large_job, is_off
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="no timer signals")
 
@@ -45,7 +45,7 @@ def alarm():
 
 
 def settings():
-    return dl.is_training(), is_off(), in_large_job(), dl.engine.in_fit_step.get(), np.geterr()
+    return dl.is_training(), is_off(), in_large_job.get(), dl.engine.in_fit_step.get(), np.geterr()
 
 
 @pytest.mark.filterwarnings(

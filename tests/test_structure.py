@@ -20,9 +20,9 @@ def imports(path):
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom) and node.level:
             module = (*here[: len(here) + 1 - node.level], *filter(None, (node.module or "").split(".")))
+            there = {path.stem for path in PACKAGE.joinpath(*module).glob("*")}  # Windows's exists() ignores case
             for alias in node.names:
-                inner = PACKAGE.joinpath(*module, alias.name)
-                yield (*module, alias.name) if inner.is_dir() or inner.with_suffix(".py").exists() else module
+                yield (*module, alias.name) if alias.name in there else module
         elif isinstance(node, ast.Import | ast.ImportFrom):
             assert "minidl" not in ast.unparse(node)
 

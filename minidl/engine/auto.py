@@ -5,13 +5,13 @@ from typing import Any
 from ..backend import Array
 from ..layers.convolution import Conv
 from ..layers.fourier import FFTConv
-from ..layers.mode import is_training
 from ..layers.tensors import Shape, checked_dy, checked_x
-from . import convolving, gpu, wild
-from .choice import MANY_WINDOWS, windows_per_pixel
+from . import outliers, policy
+from .formula import FLOAT
+from .geometry import MANY_WINDOWS, windows_per_pixel
+from .nodes import Context, Node, Result, as_cache, checked_cache
 from .originals import is_original
-from .stand_ins import Done, Purpose, as_cache, checked_cache
-from .switch import is_worth_it, native, suits
+from .plan import spec_of
 
 # Among the plain methods, FFTs win from fewer than MANY_WINDOWS if each transform is shared by
 # many samples, channels and filters.
@@ -26,30 +26,22 @@ class AutoConv(Conv):
 
     def forward(self, x: Array) -> tuple[Array, Any]:
         x = checked_x(x, self.weight)
-        side = self._side(x, x.shape)
-        done = side and side.convolution("auto", self, x, (), Purpose())
-        return as_cache(done or self._plain(x), self)
+        node = self.node_for(x, len(x) if x.ndim else 0)
+        return as_cache((node and node.run(Context(), x)) or self._plain(x), self)
 
     def backward(self, dy: Array, cache: Any) -> Array:
         return checked_cache(cache, self)(dy, True)
 
     def method_for(self, x: Array, batch_size: int) -> str:
-        return self.engine_method(x, batch_size) or self._plain_method((batch_size, *x.shape[1:]))
+        node = self.node_for(x, batch_size)
+        return node.method if node else self._plain_method((batch_size, *x.shape[1:]))
 
-    def engine_method(self, x: Array, batch_size: int) -> str | None:
+    def node_for(self, x: Array, batch_size: int) -> Node | None:
         """For a batch of samples like ``x``, if the engine takes the case."""
-        shape = (batch_size, *x.shape[1:])
-        side = self._side(x, shape)
-        return side and side.method_for(self, shape, "auto")
-
-    def _side(self, x: Array, shape: Shape) -> Any:
-        """The engine's module for the GPU or for the CPU, if either wants the work."""
-        if not is_original(FFTConv):  # which builds on Conv
-            return None
-        if gpu.suits(x):
-            return gpu
-        usable = all(map(suits, (x, self.weight.value, (self.bias or self.weight).value)))
-        return convolving if usable and is_worth_it(self, shape) and native() is not None else None
+        (device, dtype, _), shape = spec_of(x), (batch_size, *x.shape[1:])
+        usable = dtype == self.weight.value.dtype == FLOAT and 0 not in shape and policy.allows(device, self, shape)
+        backend = usable and is_original(FFTConv) and policy.backend(device)  # FFTConv builds on Conv
+        return backend.NODES[AutoConv](self, [shape], ()) if backend else None
 
     def _plain_method(self, x_shape: Shape) -> str:
         self.output_shape(x_shape, self.window)  # which checks it
@@ -64,17 +56,20 @@ class AutoConv(Conv):
         vars(twin).update(vars(self))
         return twin
 
-    def _plain(self, x: Array) -> Done:
+    def _plain(self, x: Array) -> Result:
         """Both plain methods have the same cache, so im2col can always take over."""
-        fft, guarded = self._plain_method(x.shape) == "fft", not wild.must_not_wait(x, is_training())
-        dtype = wild.transform_type(x) if fft and guarded else x.dtype
+        fft, guarded = self._plain_method(x.shape) == "fft", not outliers.must_not_wait(x)
+        dtype = outliers.transform_type(x) if fft and guarded else x.dtype
         fft = fft and dtype is not None
         kind = FFTConv if fft else Conv
         y, cache = kind.forward(self._as(kind), x.astype(dtype, copy=False) if fft else x)
 
         def backward(dy: Array, need_dx: bool) -> Array:
             dy = checked_dy(dy, self.output_shape(x.shape, self.window), x)
-            method = FFTConv if fft and not (guarded and wild.is_wild_gradient(dy)) else Conv
+            method = FFTConv if fft and not (guarded and outliers.has_outlier_gradient(dy)) else Conv
             return method.backward(self._as(method), dy, cache).astype(x.dtype, copy=False)
 
-        return Done(y.astype(x.dtype, copy=False), backward)
+        return Result(y.astype(x.dtype, copy=False), backward)
+
+
+METHODS = {Conv: "direct", FFTConv: "fft", AutoConv: "auto"}

@@ -1,35 +1,18 @@
-"""``compile``: a net whose layers the engine stands in for."""
+"""``compile``: a net that runs by a plan."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from .. import errors
 from ..backend import Array
-from ..devices import on_its_device
-from ..layers.activations import ReLU
 from ..layers.base import Layer
-from ..layers.convolution import Conv
-from ..layers.description import table
-from ..layers.fourier import FFTConv
+from ..layers.containers import Sequential
 from ..layers.mode import evaluating
-from ..layers.tracing import Visit, trace_sample
-from . import convolving, gpu, stand_ins
-from .auto import AutoConv
+from . import policy, run
+from .nodes import Context, Result, as_cache, checked_cache
 from .originals import has_own_methods
-from .passes import (
-    GPU_STAND_INS,
-    METHODS,
-    STAND_INS,
-    Pass,
-    Wrapper,
-    is_as_written,
-    stood_in_for,
-    uncompiled,
-)
-from .stand_ins import Purpose, as_cache, checked_cache
-from .switch import switched_off
-
-PLAIN_NAMES = {Conv: "im2col", FFTConv: "fft"}
+from .plan import Plan, Wrapper, spec_of, uncompiled
+from .summary import summary
 
 
 def compile(net: Layer) -> "Compiled":
@@ -39,46 +22,61 @@ def compile(net: Layer) -> "Compiled":
     return Compiled(uncompiled(net))
 
 
-def for_steps(net: Layer) -> "Compiled":
-    """``compile(net)`` for a loop in which each ``backward`` comes before the next update, so no weight is copied."""
-    compiled = compile(net)
-    compiled._purpose = Purpose(backward_first=True, may_decline=True)
-    return compiled
-
-
-def predictor(net: Layer) -> Callable[[Array], Array]:
-    """``compile(net)`` for many batches of inference. It prepares the weights once, so they must not change."""
-    return functools.partial(_infer, uncompiled(net), prepared={})
-
-
-@on_its_device
-def _infer(net: Layer, x: Array, prepared: dict[Any, Any] | None = None) -> Array:
-    one_pass = Pass(Purpose(False, prepared, may_decline=prepared is not None))
-    return evaluating.call(one_pass.run, net, x).y if is_as_written(net) else net(x)
-
-
 def _of_the_net(name: str) -> Any:
     return property(lambda self: getattr(self.net, name), lambda self, value: setattr(self.net, name, value))
 
 
 class Compiled(Wrapper):
-    """It picks the stand-ins anew for each pass, so it follows any change to ``net``."""
+    """It makes a new plan whenever ``net`` has changed."""
 
+    __slots__ = ("_plan",)  # which is then neither copied nor searched for arrays
     classes, input_shape, notes = map(_of_the_net, ("classes", "input_shape", "notes"))
-    _purpose = Purpose()
 
-    @on_its_device
+    def __init__(self, net: Layer):
+        self.net = net
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
     def forward(self, x: Array) -> tuple[Array, Any]:
-        return as_cache(Pass(self._purpose).run(self.net, x), self.net)
+        return as_cache(self._run(self._current_plan(), x, self._context()), self.net)
 
-    @on_its_device
+    def backward(self, dy: Array, cache: Any) -> Array:
+        return checked_cache(cache, self.net)(dy, True)
+
     def backward_params(self, dy: Array, cache: Any) -> None:
-        if getattr(self.backward, "__func__", None) is not Wrapper.backward:
+        if getattr(self.backward, "__func__", None) is not _BACKWARD:  # somebody's own must not be skipped
             return super().backward_params(dy, cache)
         checked_cache(cache, self.net)(dy, False)
 
     def __call__(self, x: Array) -> Array:
-        return super().__call__(x) if has_own_methods(self) else _infer(self.net, x)
+        if has_own_methods(self):
+            return super().__call__(x)
+        if (plan := self._current_plan()).own_code:
+            return self.net(x)  # which may have a __call__ of its own
+        return evaluating.call(self._run, plan, x, self._context()._replace(backward=False)).y
+
+    def _current_plan(self) -> Plan:
+        plan = getattr(self, "_plan", None)
+        if plan is None or plan.net is not self.net or not plan.is_current():
+            plan = self._plan = Plan(self.net)
+        return plan
+
+    def _run(self, plan: Plan, x: Array, context: Context) -> Result:
+        if (
+            getattr(x, "dtype", None) == "uint8"
+            and isinstance(self.net, Sequential)
+            and not plan.own_code
+            and self.net.tensors()
+        ):
+            raise errors.raw_pixels(x)
+        return run.forward(plan, x, context, self._allows(x))
+
+    def _context(self) -> Context:
+        return Context()
+
+    def _allows(self, x: Array) -> bool:
+        return not policy.is_off()
 
     def __getitem__(self, index: int | str | slice) -> Layer:
         """The net's own layers, which are plain."""
@@ -88,31 +86,27 @@ class Compiled(Wrapper):
         self.net[index] = layer  # type: ignore[index]
 
     def summary(self, input_shape: Sequence[int], *, batch_size: int = 64) -> str:
-        """The net's table, whose last column says what runs in the engine and what runs plain."""
-        with switched_off():
-            net, visits = trace_sample(self.net, input_shape)
-        roots = [net, *(layer for _, layer in net.sublayers() if isinstance(layer, Compiled))]
-        engine = Pass(Purpose())
-        reached = {id(layer) for root in roots for layer in stood_in_for(root)}
-
-        places: list[str] = ["plain"]
-
-        def where(visit: Visit) -> str:
-            layer, x = visit.layer, visit.x
-            kind, after_engine, side = type(layer), places[-1] != "plain", gpu if gpu.suits(x) else convolving
-            if side is gpu:
-                taken = kind in GPU_STAND_INS or (kind is ReLU and after_engine)
-            else:
-                taken = kind in STAND_INS and engine.takes(x) and stand_ins.takes(layer, x, after_engine)
-            taken = taken and id(layer) in reached
-            method = layer.method_for(x, batch_size) if isinstance(layer, AutoConv) else PLAIN_NAMES.get(kind)
-            chosen = layer.engine_method(x, batch_size) if isinstance(layer, AutoConv) else None
-            if taken and kind in METHODS:
-                chosen = side.method_for(layer, (batch_size, *x.shape[1:]), METHODS[kind])
-            places.append("engine" if chosen or (taken and not method) else "plain")
-            return places[-1] + (f", {chosen or method}" if method else "")
-
-        return table(net, visits, where)
+        """The net's table. Its last column is the plan: what runs in the engine, and why the rest runs plain."""
+        return summary(self.net, input_shape, batch_size)
 
     def __repr__(self) -> str:
         return f"compile({self.net!r})"
+
+
+_BACKWARD = Compiled.backward
+
+
+class InJob(Compiled):
+    """For ``fit``, ``evaluate`` and ``predict``, which leave a small job to the plain layers.
+
+    In ``fit``, each ``backward`` comes before the next update. In the others, the weights never change.
+    """
+
+    def __init__(self, net: Layer, training: bool):
+        self.net, self._fixed = uncompiled(net), Context(prepared=None if training else {}, backward_first=True)
+
+    def _context(self) -> Context:
+        return self._fixed
+
+    def _allows(self, x: Array) -> bool:
+        return policy.allows(spec_of(x)[0])

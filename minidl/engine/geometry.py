@@ -1,11 +1,18 @@
 """The shapes that the engine plans by. All can be keys of a cache."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ..layers.mode import is_training
 from ..layers.pieces import locate
 from ..layers.windows import Axis
+
+MANY_WINDOWS = 49  # that a pixel lies in, from which FFTs win where nothing is counted: plain, or on a GPU
+
+
+def windows_per_pixel(axes: Iterable[Axis]) -> float:
+    return math.prod(axis.kernel / axis.stride for axis in axes)
 
 
 class Box(NamedTuple):
@@ -104,25 +111,24 @@ def conv_shape(layer: Any, x_shape: tuple[int, ...]) -> ConvShape | None:
     return ConvShape(x_shape[0], groups, x_shape[1] // groups, layer.out_channels // groups, grid, is_training())
 
 
-class Plan(NamedTuple):
-    """How to compute a convolution, and what to do to each box of its output while that is in the cache."""
+class ConvPlan(NamedTuple):
+    """How the CPU computes a convolution."""
 
     shape: ConvShape
     method: str  # "direct", "winograd" or "fft"
     lanes: str  # what a vector holds: "filters", "channels" that do not mix, or "pixels" of one plane
     tile: tuple[int, ...] = ()  # the pixels that are transformed at a time
     pool: Grid | None = None  # a MaxPool whose windows cover the output exactly once
-    relu: bool = False
 
 
-def tile_counts(plan: Plan) -> tuple[int, ...]:
+def tile_counts(plan: ConvPlan) -> tuple[int, ...]:
     """The samples, and each one's tiles down and across."""
     grid = plan.shape.grid
     along = (math.ceil(outputs / axis.fit(size)) for axis, outputs, size in zip(grid.axes, grid.outputs, plan.tile))
     return plan.shape.samples, *along
 
 
-def tiles_in_lanes(plan: Plan, lanes: int) -> tuple[tuple[int, ...], int]:
+def tiles_in_lanes(plan: ConvPlan, lanes: int) -> tuple[tuple[int, ...], int]:
     """The counts of a box with a tile for each lane that leaves the fewest idle; and how many such boxes it takes."""
     factors, (samples, rows, cols) = [1 << power for power in range(lanes.bit_length())], tile_counts(plan)
     shapes = ((n, down, lanes // (n * down)) for n in factors for down in factors if n * down <= lanes)

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from .. import elementwise_losses, layers, optim  # noqa: F401 (so that they are there to be looked at)
-from .switch import notice
+from .policy import notice
 
 PACKAGE = __package__.rpartition(".")[0]
 CHECKSUMS: dict[str, int] = json.loads(Path(__file__).with_suffix(".json").read_bytes())  # by module
@@ -55,15 +55,17 @@ for _name in _modules:
     _is_edited(_name)  # now, while the files are as Python has just read them
 
 
-def look_again() -> None:
-    """Forget the answers of ``is_unchanged`` if anything in a plain module or class has been assigned since."""
+def look_again() -> object:
+    """Notice any assignment in a plain module or class. Returns an object that stays the same until there is one."""
+    global _last_seen
     try:
         same = _namespaces == _last_seen
     except Exception:  # somebody keeps an array there, and has replaced it
         same = False
     if not same:
         is_unchanged.cache_clear()
-        _last_seen[:] = map(dict, _namespaces)
+        _last_seen = list(map(dict, _namespaces))
+    return _last_seen
 
 
 @functools.cache
@@ -81,6 +83,30 @@ def is_original(thing: Any) -> bool:
     """``is_unchanged``, as of now."""
     look_again()
     return is_unchanged(thing)
+
+
+def why_own_code(thing: Any) -> str:
+    """The one place that says why a layer or an optimizer must run as written, if so. ``look_again`` comes first."""
+    kind: type = type(thing)
+    if has_own_methods(thing):
+        return "a method has been replaced"
+    if not is_built_in(thing) and not is_elementwise(thing):
+        return "it is your own class, with no elementwise = True"
+    return "" if is_unchanged(kind) else "its code has been edited or replaced"
+
+
+def is_built_in(thing: Any) -> bool:
+    return _is_ours(thing.__class__)
+
+
+@functools.cache
+def _is_ours(kind: Any) -> bool:
+    return kind in _at_import or kind.__module__ == f"{__package__}.auto"
+
+
+def is_elementwise(thing: Any) -> bool:
+    """The flag is its author's promise, so it counts only on the class that sets it."""
+    return vars(type(thing)).get("elementwise") is True
 
 
 def has_own_methods(thing: Any) -> bool:

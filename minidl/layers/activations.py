@@ -1,4 +1,4 @@
-"""Layers that act on each element alone."""
+"""Layers that act on each element alone, as their ``elementwise = True`` says."""
 
 import math
 
@@ -12,6 +12,8 @@ from .tensors import checked_dy
 class ReLU(Layer):
     """``y = max(x, 0)``. The gradient passes where the output is positive."""
 
+    elementwise = True
+
     def forward(self, x: Array) -> tuple[Array, Array]:
         y = array_module(x).maximum(as_floats(x), 0)
         return y, y
@@ -22,6 +24,8 @@ class ReLU(Layer):
 
 class LeakyReLU(Layer):
     """``y = x`` where ``x > 0``, and ``slope * x`` elsewhere."""
+
+    elementwise = True
 
     def __init__(self, slope: float = 0.01):
         self.slope = require_float("slope", slope, low=-math.inf)
@@ -38,6 +42,8 @@ class LeakyReLU(Layer):
 class GELU(Layer):
     """``y = x Φ(x)``, where ``Φ`` is the standard normal distribution's area up to ``x``."""
 
+    elementwise = True
+
     def forward(self, x: Array) -> tuple[Array, tuple[Array, Array]]:
         x = as_floats(x)
         area = special_module(x).erfc(x / -math.sqrt(2)) / 2
@@ -53,6 +59,8 @@ class GELU(Layer):
 class Sigmoid(Layer):
     """``y = 1 / (1 + exp(-x))``, with ``dy/dx = y (1 - y)``."""
 
+    elementwise = True
+
     def forward(self, x: Array) -> tuple[Array, Array]:
         x, xp = as_floats(x), array_module(x)
         y = xp.exp(xp.minimum(x, 0)) / (1 + xp.exp(-xp.abs(x)))  # no exponent is positive, so none overflows
@@ -64,6 +72,8 @@ class Sigmoid(Layer):
 
 class Tanh(Layer):
     """``y = tanh(x)``, with ``dy/dx = 1 - y²``."""
+
+    elementwise = True
 
     def forward(self, x: Array) -> tuple[Array, Array]:
         y = array_module(x).tanh(as_floats(x))

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..backend import Array, array_module
 from ..validation import as_floats
+from .activations import ReLU
 from .base import Layer, checked_forward, running
 from .layer_list import require_layer
 from .tensors import checked_dy
@@ -94,12 +95,11 @@ class ResNetBlock(Residual):
 
     def forward(self, x: Array) -> tuple[Array, tuple[Any, Any]]:
         summed, cache = super().forward(x)
-        y = array_module(summed).maximum(summed, 0)
-        return y, (y, cache)
+        y, relu_cache = ReLU().forward(summed)
+        return y, (relu_cache, cache)
 
     def backward(self, dy: Array, cache: tuple[Any, Any]) -> Array:
-        y, inner = cache
-        return super().backward(checked_dy(dy, y.shape, y) * (y > 0), inner)
+        return super().backward(ReLU().backward(dy, cache[0]), cache[1])
 
     def _members(self) -> dict[str, Any]:
         return {{"body": "", "shortcut": "downsample"}.get(name, name): item for name, item in vars(self).items()}

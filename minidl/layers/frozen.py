@@ -1,5 +1,6 @@
 """A layer that stays as it is."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ..backend import Array, array_module
@@ -22,11 +23,16 @@ class Frozen(Layer):
         return evaluating.call(checked_forward, self.layer, x)
 
     def backward(self, dy: Array, cache: Any) -> Array:
-        grads = {tensor: tensor.grad for tensor in self.tensors().values() if isinstance(tensor, Parameter)}
-        try:
-            for parameter, grad in grads.items():
-                parameter.grad = array_module(grad).zeros_like(grad)  # to be thrown away
-            return self.layer.backward(dy, cache)
-        finally:
-            for parameter, grad in grads.items():
-                parameter.grad = grad
+        return without_learning(self.layer, self.layer.backward, dy, cache)
+
+
+def without_learning(layer: Layer, backward: Callable[..., Array], *arguments: Any) -> Array:
+    """Call ``backward``, and throw away what it adds to the layer's gradients."""
+    grads = {tensor: tensor.grad for tensor in layer.tensors().values() if isinstance(tensor, Parameter)}
+    try:
+        for parameter, grad in grads.items():
+            parameter.grad = array_module(grad).zeros_like(grad)
+        return backward(*arguments)
+    finally:
+        for parameter, grad in grads.items():
+            parameter.grad = grad

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
+from .. import errors
 from .base import Layer
 
 
@@ -24,10 +25,7 @@ class LayerList(Layer):
     def check_stop(self, position: int) -> None:
         """A ``backward`` that has only forgotten its ``return`` must not leave earlier layers untrained in silence."""
         if any(earlier.parameters() for earlier in self.layers[:position]):
-            raise TypeError(
-                f"{type(self.layers[position]).__name__} returned None from backward, so the layers before it cannot "
-                "learn: return dx, or put those layers in Frozen"
-            )
+            raise errors.no_gradient(self.layers[position])
 
     def _keys(self) -> Sequence[str]:
         if self._names and len(self._names) != len(self.layers):

@@ -18,16 +18,19 @@ class Reshape(Layer):
 
     def forward(self, x: Array) -> tuple[Array, tuple[Array, Shape]]:
         x = as_floats(x)
-        size, known = math.prod(x.shape[1:]), abs(math.prod(self.shape))
-        shape = [size // known if length == -1 else length for length in self.shape]
-        if x.ndim == 0 or math.prod(shape) != size:
-            raise ValueError(f"cannot give samples of shape {x.shape[1:]} the shape {self.shape}")
-        y = x.reshape(len(x), *shape)
+        y = x.reshape(self.output_shape(x.shape))
         return y, (y, x.shape)
 
     def backward(self, dy: Array, cache: tuple[Array, Shape]) -> Array:
         y, shape = cache
         return checked_dy(dy, y.shape, y).reshape(shape)
+
+    def output_shape(self, x_shape: Shape) -> Shape:
+        size, known = math.prod(x_shape[1:]), abs(math.prod(self.shape))
+        shape = [size // known if length == -1 else length for length in self.shape]
+        if not x_shape or math.prod(shape) != size:
+            raise ValueError(f"cannot give samples of shape {x_shape[1:]} the shape {self.shape}")
+        return x_shape[0], *shape
 
 
 class Flatten(Reshape):

@@ -9,8 +9,9 @@ import numpy as np
 from .. import layers
 from ..backend import Array, to_numpy
 from ..classes import output_names
-from ..engine import uncompiled
+from ..engine import Activation, NoFormula, is_elementwise, is_original, uncompiled
 from ..layers.base import Layer
+from ..layers.mode import evaluating
 from ..layers.spectral import _with_mirror
 from ..layers.tensors import Buffer
 from ..layers.tracing import duplicate, trace_sample
@@ -20,7 +21,12 @@ from .files import PathLike, as_json, write_bytes
 
 OPSET, IR_VERSION = 20, 9  # the first with Gelu
 MOST_BYTES = 2**31 - 2**24  # of weights, since an ONNX file holds at most 2 GiB
-SIMPLE = {"ReLU": "Relu", "GELU": "Gelu", "Sigmoid": "Sigmoid", "Tanh": "Tanh", "Dropout": "Identity"}
+# These have an operator of their own, which runtimes fuse with what comes before. Other activations are formulas.
+SIMPLE = {"ReLU": "Relu", "GELU": "Gelu", "Sigmoid": "Sigmoid", "Dropout": "Identity"}
+OPERATORS = {  # for the operations of a formula whose names differ
+    "subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg", "absolute": "Abs", "power": "Pow",
+    "maximum": "Max", "minimum": "Min", "greater_equal": "GreaterOrEqual", "less_equal": "LessOrEqual",
+}  # fmt: skip
 
 
 def export_onnx(net: Layer, path: PathLike, *, input_shape: Sequence[int] | None = None) -> None:
@@ -55,10 +61,18 @@ def _check(net: Any) -> None:
         raise TypeError(f"call export_onnx(net, path), got a {type(net).__name__} for net")
     for name, layer in [("", net), *net.sublayers()]:
         kind, what = type(uncompiled(layer)), f"layer {name}, {type(layer).__name__}" if name else type(layer).__name__
-        if BUILT_IN.get(kind.__name__) is not kind:
-            raise ValueError(f"cannot export {what}: only built-in layers can be exported, and not their subclasses")
-        if "forward" in vars(layer) or not str(getattr(kind.forward, "__module__", "")).startswith("minidl."):
-            raise ValueError(f"cannot export {what}: its forward has been replaced")
+        if BUILT_IN.get(kind.__name__) is not kind and is_elementwise(layer):
+            try:
+                evaluating.call(Activation, layer)
+            except NoFormula as error:
+                raise ValueError(f"cannot export {what}: it is no formula, since {error}") from None
+        elif BUILT_IN.get(kind.__name__) is not kind:
+            raise ValueError(
+                f"cannot export {what}: only built-in layers can be exported, and not their subclasses, "
+                "unless a class sets elementwise = True"
+            )
+        elif "forward" in vars(layer) or not is_original(kind):
+            raise ValueError(f"cannot export {what}: its forward has been replaced or edited")
     if 4 * sum(tensor.value.size for tensor in set(net.tensors().values())) > MOST_BYTES:
         raise ValueError("the net's weights are over the 2 GiB that an ONNX file can hold")
 
@@ -82,6 +96,29 @@ class _Graph:
         self.constants[name] = self.onnx.numpy_helper.from_array(array, name)
         return name
 
+    def formula(self, activation: Activation, x: str) -> str:
+        node, types = self.node, self.onnx.TensorProto
+
+        def apply(operation: str, a: Any, *others: Any) -> Any:
+            match operation:
+                case "positive":
+                    return a
+                case "where":
+                    return node("Where", node("Cast", a, to=types.BOOL), *others)
+                case "not_equal":
+                    return node("Sub", 1.0, apply("equal", a, *others))
+                case "expm1":
+                    return node("Sub", node("Exp", a), 1.0)
+                case "log1p":
+                    return node("Log", node("Add", a, 1.0))
+                case "erfc":
+                    return node("Sub", 1.0, node("Erf", a))
+            y = node(OPERATORS.get(operation, operation.title()), a, *others)
+            return node("Cast", y, to=types.FLOAT) if operation.startswith(("greater", "less", "equal")) else y
+
+        (y,) = activation.formula.evaluate(apply, [x], activation.numbers)
+        return y if activation.formula.inputs else node("Expand", y, node("Shape", x))
+
     def add(self, layer: Any, x: str, sample: Array) -> str:
         """The nodes of a layer. ``sample`` is a batch like its input, from which it learns the shapes."""
         node, ndim = self.node, sample.ndim
@@ -89,6 +126,8 @@ class _Graph:
         looks_up = any(isinstance(item, layers.Embedding) for item in (layer, *dict(layer.sublayers()).values()))
         if sample.dtype.kind == "i" and not looks_up:
             x, sample = node("Cast", x, to=self.onnx.TensorProto.FLOAT), sample.astype(np.float32)
+        if is_elementwise(layer) and type(layer) not in (layers.ReLU, layers.GELU, layers.Sigmoid, layers.LeakyReLU):
+            return self.formula(evaluating.call(Activation, layer), x)
         match layer := uncompiled(layer):
             case layers.Sequential():
                 for member in layer:

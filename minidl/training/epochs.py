@@ -46,7 +46,7 @@ class Trainer:
     ):
         self.net, self.optimizer, self.batch_size, self.ranks = net, optimizer, batch_size, ranks
         self.device, self.dtype = placement(net, train.x)
-        self.compile, self.model = compile, engine.for_steps(net) if compile else net
+        self.compile, self.model = compile, engine.InJob(net, training=True) if compile else net
         names = engine.as_one_job(net, train.x.shape, lambda: names_to_train(net, train), compile=False)
         self.classes = ranks.gather(names)[0]
         given, train = train, train.numbered_as(self.classes)
@@ -90,8 +90,8 @@ class Trainer:
         self.meter.reset()
         try:
             steps = functools.partial(self._steps, guard, f"epoch {epoch}/{epochs}", progress)
-            # A step is about three passes. Only the epochs so far count, so that a run can be lengthened exactly.
-            engine.as_one_job(self.net, self.train.x.shape, steps, self.compile, passes=3 * epoch)
+            # Only the epochs so far count, so that a run can be lengthened exactly.
+            engine.as_one_job(self.net, self.train.x.shape, steps, self.compile, epochs=epoch)
         except BaseException:
             guard.undo()
             raise

@@ -75,14 +75,14 @@ class GpuGuard(Guard):
 
     def step(self, loss: Array) -> None:
         grads = [parameter.grad for parameter in self.optimizer.params]
-        self.lookout.look(grads, power=2 if self.optimizer.clip is None else 1)
+        self.finite.look(grads, power=2 if self.optimizer.clip is None else 1)
         self.idle.spared_by(lambda: engine.step(self.optimizer))
         trained = self._trained()
-        self.lookout.look(trained + [buffer.value for buffer in self.watched.values() if on_gpu(buffer.value)])
-        self.lookout.end_step(loss, trained + [buffer.value for buffer in self.buffers])
+        self.finite.look(trained + [buffer.value for buffer in self.watched.values() if on_gpu(buffer.value)])
+        self.finite.end_step(loss, trained + [buffer.value for buffer in self.buffers])
 
     def check(self) -> None:
-        if (good := int(self.lookout.good)) < self.lookout.steps:
+        if (good := int(self.finite.good)) < self.finite.steps:
             raise FloatingPointError(
                 f"the loss, a gradient, a weight or a buffer became NaN or too large at step {good + 1} "
                 f"in epoch {self.epoch}: {ADVICE}"
@@ -95,15 +95,15 @@ class GpuGuard(Guard):
     def _remember(self) -> None:
         grads = [grad for _, grad, *_ in self.optimizer.arrays()]  # which also brings the state to the GPU
         self.first_step = self.optimizer.steps
-        self.lookout = engine.Lookout(self._trained() + [buffer.value for buffer in self.buffers], grads)
+        self.finite = engine.FiniteCheck(self._trained() + [buffer.value for buffer in self.buffers], grads)
 
     def undo(self) -> None:
-        trained, copies = self._trained(), self.lookout.copies
+        trained, copies = self._trained(), self.finite.copies
         for array, kept in zip(trained, copies):
             array[...] = kept
         for buffer, kept in zip(self.buffers, copies[len(trained) :]):
             buffer.value = kept
-        self.optimizer.steps = self.first_step + int(self.lookout.good)
+        self.optimizer.steps = self.first_step + int(self.finite.good)
 
 
 def guard_for(net: Layer, optimizer: Optimizer, epoch: int) -> Guard:

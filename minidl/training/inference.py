@@ -75,7 +75,7 @@ def default_batch_size(net: Layer, x: Array, y: Array = None) -> int:
 def _in_batches(net: Layer, x: Array, size: int, compile: bool, collect: Callable[[slice, Any], Any]) -> None:
     device, dtype = placement(net, x)
     cuts = [slice(start, start + size) for start in range(0, max(len(x), 1), require_int("batch_size", size))]
-    model = engine.predictor(net) if compile else net
+    model = engine.InJob(net, training=False) if compile else net
 
     def work() -> None:
         for cut in cuts:

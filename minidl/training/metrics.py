@@ -104,49 +104,45 @@ class Meter:
         target = move(target, device_of(output)) if on_gpu(output) else target
         if self.metric:
             self.batches.append((output, target))
-        totals, self.last_weight = (self.total_loss, self.correct), len(output)
-        softmax = self.kind is softmax_loss
-        if softmax and self.original and (fused := engine.softmax_with_totals(output, target, totals, **self.options)):
-            gradient, self.total_loss, self.correct = fused
-            self.total_weight, self.answers = self.total_weight + len(output), self.answers + len(output)
-            return gradient
-        loss, gradient = self._loss(output, target)
-        weight, ignore = len(output), self.options.get("ignore")
-        if softmax:
-            weight = label_count(output, target, self.options.get("weights"), ignore)
-            labels = target if target.ndim < output.ndim else target.argmax(axis=1)
-            self._tally((output.argmax(axis=1) == labels) if output.shape[1] > 1 else None, labels, ignore)
+        softmax, ignore = self.kind is softmax_loss, self.options.get("ignore")
+        weight = label_count(output, target, self.options.get("weights"), ignore) if softmax else len(output)
+        totals = self.total_loss, self.correct
+        added = self.original and engine.add_loss(self.kind, output, target, totals, **self.options)
+        gradient, self.total_loss, self.correct = added or self._add_loss(output, target, weight)
+        if softmax and output.shape[1] > 1:
+            self.answers += output.size // output.shape[1] if ignore is None else (target != ignore).sum()
         elif self.kind is sigmoid_loss:
-            self._tally((output > 0) == (target > 0.5))
-        elif not self.built_in and self.classifying and _scores_classes(output, target):
-            self._count(output, target if target.ndim == 1 else target.argmax(axis=1), gradient)
+            self.answers += output.size
         self.last_weight = weight
-        summed = array_module(output).asarray(loss).astype(np.float64) * weight
-        if softmax and self.original and self.smoothed_weights:  # then even labels of no weight add to the sum
-            summed = -times_log(weighted(one_hot(output, target), target, **self.options), log_softmax(output, 1)).sum()
-        self.total_loss += summed.astype(np.float64, copy=False)
         self.total_weight += weight if isinstance(weight, int) else weight.astype(np.float64)
         return gradient
 
-    def _loss(self, output: Array, target: Array) -> tuple[Array, Array]:
-        if not (self.original and self.kind in CHECKS):
-            return self.loss(output, target)
-        loss = engine.cross_entropy if self.kind is softmax_loss else self.kind
-        return loss(output, Checked(target), **self.options)
+    def _add_loss(self, output: Array, target: Array, weight: Array) -> tuple[Array, Array, Array]:
+        """The gradient, and the new totals of the loss and of the right answers."""
+        checked = self.original and self.kind in CHECKS
+        loss, gradient = self.kind(output, Checked(target), **self.options) if checked else self.loss(output, target)
+        summed, right = array_module(output).asarray(loss).astype(np.float64) * weight, 0
+        if self.kind is softmax_loss:  # an ignored label, if it is a class, is no right answer
+            labels, ignore = target if target.ndim < output.ndim else target.argmax(axis=1), self.options.get("ignore")
+            right = ((output.argmax(axis=1) == labels) & (labels != (-1 if ignore is None else ignore))).sum()
+            if checked and self.smoothed_weights:  # then even labels of no weight add to the sum
+                each = weighted(one_hot(output, target), target, **self.options)
+                summed = -times_log(each, log_softmax(output, 1)).sum(dtype=np.float64)
+        elif self.kind is sigmoid_loss:
+            right = ((output > 0) == (target > 0.5)).sum()
+        elif not self.built_in and self.classifying and _scores_classes(output, target):
+            right = self._count(output, target if target.ndim == 1 else target.argmax(axis=1), gradient)
+        return gradient, self.total_loss + summed, self.correct + right
 
-    def _tally(self, right: Array, labels: Array = None, ignore: int | None = None) -> None:
-        if right is not None:
-            self.correct += (right if ignore is None else right & (labels != ignore)).sum()
-            self.answers += right.size if ignore is None else (labels != ignore).sum()
-
-    def _count(self, output: Array, labels: Array, gradient: Array) -> None:
+    def _count(self, output: Array, labels: Array, gradient: Array) -> Array:
         right = output.argmax(axis=1) == labels
-        self._tally(right)
+        self.answers += right.size
         if getattr(gradient, "shape", None) == output.shape:
             pulled = ~right & (gradient != 0).any(axis=1)
             self.mistakes += pulled.sum()
             favoured = (gradient.argmin(axis=1) == labels) & (gradient.min(axis=1) < 0) & (gradient.max(axis=1) >= 0)
             self.corrected += (pulled & favoured).sum()
+        return right.sum()
 
     def totals(self) -> dict[str, Any]:
         """On the host, for ``merged``."""

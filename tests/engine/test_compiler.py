@@ -21,7 +21,7 @@ from helpers import (
 )
 
 import minidl as dl
-from minidl.engine import choice, originals, switch
+from minidl.engine import originals, policy
 
 
 def random_net(random):
@@ -97,8 +97,8 @@ def test_a_replaced_method_is_never_skipped(where, method, position, monkeypatch
 
 
 @pytest.mark.parametrize("kind, method", [(dl.Conv, "direct"), (dl.FFTConv, "fft")])
-@needs_numba
 def test_each_convolution_keeps_its_method(kind, method, monkeypatch):
+    choice = pytest.importorskip("minidl.engine.cpu.conv.choice")
     chosen, choose = [], choice.choose
     monkeypatch.setattr(choice, "choose", lambda *given: chosen.append(choose(*given)))  # and then it runs plain
     for layer, x in (kind(1, 1, 1), normal(1, 1, 4, 4)), (kind(1, 1, 25), normal(1, 1, 64, 64)):
@@ -106,12 +106,11 @@ def test_each_convolution_keeps_its_method(kind, method, monkeypatch):
     assert [plan.method for plan in chosen] == [method] * 2
 
 
-@needs_numba
 def test_predict_prepares_the_weights_once_a_call(monkeypatch):
     net, x, given = dl.models.mnist_cnn(), normal(640, 1, 28, 28), []
-    kernels = switch.native().convolution
+    kernels = pytest.importorskip("minidl.engine.cpu.conv.passes")
     forward = kernels.forward
-    monkeypatch.setattr(kernels, "forward", lambda *arrays: given.append(arrays[4] is not None) or forward(*arrays))
+    monkeypatch.setattr(kernels, "forward", lambda *arrays: given.append(arrays[5] is not None) or forward(*arrays))
     for _ in range(2):
         net[3].weight.value *= -1
         close(dl.predict(net, x, batch_size=64), dl.predict(net, x, compile=False))
@@ -126,18 +125,18 @@ def test_a_small_run_moves_to_the_engine_at_the_same_epoch_when_resumed(monkeypa
             net = small_net()
             options = {"epochs": epochs, "checkpoint": tmp_path / str(lengths), "progress": False}
             entered = calls(functools.partial(dl.fit, net, dl.Adam(net.parameters()), data, **options))
-            assert any("native" in file for file, _ in entered) == (epochs > 1)
+            assert any("cpu/runtime" in file for file, _ in entered) == (epochs > 1)
         return net.state_dict()
 
     data = small_data()
-    monkeypatch.setattr(switch, "JOB", 5 * switch.effort(small_net(), data.x.shape))
+    seconds = max(2.0**-n for n in range(30) if policy.takes_at_least(2.0**-n, small_net(), data.x.shape))
+    monkeypatch.setattr(policy, "LEAST_TRAINING_SECONDS", 6 * seconds)  # two epochs, of three passes a step
     assert same_state(train(3), train(1, 3))
 
 
 @pytest.mark.parametrize("compile", [True, False])
 @needs_numba
-def test_fit_evaluate_and_predict(compile, monkeypatch):
-    monkeypatch.setattr(switch, "JOB", 0)
+def test_fit_evaluate_and_predict(compile, any_size):
     net, data = small_net(), small_data()
     for call in [
         lambda: dl.fit(net, dl.Adam(net.parameters()), data, data, epochs=1, progress=False, compile=compile),
@@ -145,7 +144,7 @@ def test_fit_evaluate_and_predict(compile, monkeypatch):
         lambda: dl.predict(net, data.x, compile=compile),
     ]:
         entered = calls(call)
-        assert any("native" in file for file, _ in entered) == compile
+        assert any("cpu/runtime" in file for file, _ in entered) == compile
         assert (("layers/pooling.py", "MaxPool.forward") in entered) != compile
 
 
@@ -153,8 +152,9 @@ def test_fit_evaluate_and_predict(compile, monkeypatch):
 def test_the_summary_says_what_runs_where(device):
     net = dl.compile(dl.Sequential(dl.models.mnist_cnn(), dl.Tanh())).to(device)
     places = [line.split("  ")[-1] for line in net.summary((1, 28, 28)).splitlines()[1:-1]]
-    second, flatten = ("engine, fft", "engine") if device == "cpu" else ("engine, direct", "plain")
-    assert places == ["engine, direct", *["engine"] * 2, second, *["engine"] * 2, flatten, *["engine"] * 3, "plain"]
+    second, flatten = ("fft", "engine") if device == "cpu" else ("direct", "plain: the GPU has no kernel for it")
+    fused = ["engine, fused"] * 2
+    assert places == ["engine, direct", *fused, f"engine, {second}", *fused, flatten, *["engine", fused[0]] * 2]
 
 
 def test_errors_name_the_same_layer():
@@ -182,11 +182,10 @@ def test_errors_name_the_same_layer():
         (dl.optim.Optimizer, "zero_grad"),
     ],
 )
-def test_a_wrapped_function_is_called_for_each_batch(owner, name, compile, monkeypatch):
+def test_a_wrapped_function_is_called_for_each_batch(owner, name, compile, monkeypatch, any_size):
     original, seen = getattr(owner, name), []
     wrapped = functools.wraps(original)(lambda *args, **named: seen.append(1) or original(*args, **named))
     monkeypatch.setattr(owner, name, wrapped)
-    monkeypatch.setattr(switch, "JOB", 0)
     net = dl.Sequential(small_net(), dl.Residual(dl.Sequential(dl.Affine(3, 999), dl.Affine(999, 3))))
     dl.fit(net, dl.Adam(net.parameters()), small_data(), epochs=1, batch_size=16, compile=compile, progress=False)
     assert len(seen) >= 3

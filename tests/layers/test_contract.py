@@ -10,10 +10,7 @@ import minidl as dl
 from minidl.storage.architecture import BUILT_IN
 
 # The engine has no kernel for these, so a compiled net runs their plain code.
-ONLY_PLAIN = {
-    "Dropout", "Flatten", "FromSpectrum", "LeakyReLU", "Normalize", "Pad", "Reshape", "Sigmoid", "SpectralConv",
-    "SpectralPool", "Tanh", "ToSpectrum", "Upsample",
-}  # fmt: skip
+ONLY_PLAIN = {"FromSpectrum", "SpectralConv", "SpectralPool", "ToSpectrum"}
 COMPILED = sorted(LAYERS.keys() - ONLY_PLAIN)
 
 
@@ -28,14 +25,16 @@ def case(request):
     make, shape = LAYERS[request.param.removeprefix("compiled ")]
     if request.param in LAYERS:
         return make(), normal(*shape)
-    request.getfixturevalue("kernels")
+    if request.param not in ("compiled Flatten", "compiled Reshape", "compiled Dropout"):  # which may just pass x on
+        request.getfixturevalue("kernels")
     return dl.compile(make()), normal(*shape)
 
 
 @pytest.mark.parametrize("name", COMPILED)
 def test_compiled_agrees_with_plain_in_float64(name, kernels):
     make, shape = LAYERS[name]
-    layer, x = make(), normal(*shape)
+    layer, x = dl.Sequential(dl.Scale(shape[1]), make()), normal(*shape)
+    assert "plain" not in dl.compile(layer).summary(shape[1:])
     dy = normal(*layer(x).shape, seed=1)
     expected = everything(copy.deepcopy(layer).astype(float), x.astype(float), dy.astype(float))
     for key, found in everything(dl.compile(layer), x, dy).items():

@@ -6,8 +6,9 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import close, normal, same_state, small_net
+from helpers import SiLU, close, marked, normal, same_state, small_net
 from layer_cases import IMAGES, LAYERS
+from scipy import special
 
 import minidl as dl
 
@@ -69,6 +70,20 @@ def test_every_layer(name, agrees):
     agrees(make(), normal(*shape))
 
 
+FORMULAS = [
+    lambda self, x: np.where(x > 0, x, 0.5 * np.expm1(x)) + np.log1p(np.exp(-abs(x))),
+    lambda self, x: x.clip(-1, 1) * np.sign(x) + np.sqrt(x**2 + 1) ** 1.5 - np.log(2 + np.tanh(x)) / 3,
+    lambda self, x: special.erfc(x) * ((x >= 0) & ~(x < 1) | (x <= -1)) + (x != 0) - (x == 0),
+    lambda self, x: np.ones_like(x),
+    lambda self, x: x,
+]
+
+
+@pytest.mark.parametrize("layer", [SiLU(), *map(marked, FORMULAS)])
+def test_a_users_formula(layer, agrees):
+    agrees(dl.Sequential(dl.Scale(4), layer), normal(*IMAGES).round(1))
+
+
 def test_whole_numbers_in(agrees):
     agrees(dl.Sequential(dl.Embedding(9, 4), dl.Affine(4, 2)), np.arange(15).reshape(3, 5) % 9)
     both = dl.Concat(dl.Embedding(5, 3), dl.Sequential(dl.Affine(4, 12), dl.Reshape(4, 3)))
@@ -122,6 +137,7 @@ def test_what_cannot_be_exported_leaves_the_old_file(session, tmp_path, monkeypa
     for net, shape, error, message in [
         (dl.Sequential(dl.ReLU(), block=dl.Residual(Mine())), (3,), ValueError, "layer block.body, Mine"),
         (dl.Sequential(patched), (3,), ValueError, "layer 0, Tanh: its forward has been replaced"),
+        (marked(lambda self, x: x - x.mean()), (3,), ValueError, "Marked: it is no formula, since it uses .mean"),
         (dl.Sigmoid(), (3,), ValueError, "Sigmoid: its forward"),
         (small_net(), None, ValueError, "give input_shape"),
         (small_net(), (3, 8, 8), ValueError, "1 input channel"),

@@ -35,10 +35,12 @@ def test_predict_needs_no_more_memory_for_more_images(mnist, monkeypatch):
     assert peak_bytes(lambda: dl.predict(net, mnist[1].x[:4000])) < 50e6  # the first layer's outputs come to 295 MB
 
 
-def test_validation_and_the_default_batch_suit_large_samples(monkeypatch):
+def test_validation_and_the_default_batch_suit_large_samples(monkeypatch, unpooled):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     net = dl.Sequential(dl.Conv(1, 16, 3), dl.Tanh(), dl.GlobalAvgPool(), dl.Affine(16, 2))
     data = Dataset(normal(64, 1, 256, 256), np.arange(64) % 2)  # each makes 4 MB in each layer
+    unpooled(lambda: (train(net, data[:8], data, epochs=1, batch_size=8), dl.predict(net, data.x)))
     alone = peak_bytes(lambda: train(net, data[:8], epochs=1, batch_size=8))
     assert peak_bytes(lambda: train(net, data[:8], data, epochs=1, batch_size=8)) < 1.2 * alone
-    assert peak_bytes(lambda: (dl.predict(net, data.x), dl.evaluate(net, data))) < 1.2 * alone
+    sixteen = peak_bytes(lambda: dl.predict(net, data.x[:16]))  # which hold 2**20 numbers
+    assert peak_bytes(lambda: (dl.predict(net, data.x), dl.evaluate(net, data))) < 1.2 * sixteen

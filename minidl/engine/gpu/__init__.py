@@ -1,12 +1,27 @@
-"""The engine's GPU side. A small step's time is its number of launches, so these kernels each do the work of many.
+"""The GPU's backend. A small step's time is its number of launches, so these kernels each do the work of many.
 
 Products and transforms are left to cuBLAS and cuFFT. No kernel can race: each thread writes only its own outputs.
 """
 
-from . import updates
-from .kernels import suits
-from .normalising import batch_norm
-from .softmax import softmax_with_totals
-from .stand_ins import affine, convolution, max_pool, method_for
+from collections.abc import Callable
+from typing import Any
 
-__all__ = ["affine", "batch_norm", "convolution", "max_pool", "method_for", "softmax_with_totals", "suits", "updates"]
+from ... import layers
+from ...losses import softmax_loss
+from ..auto import METHODS
+from ..tracing import Activation
+from . import batch_norm, nodes, softmax
+from .updates import can_update, update
+
+__all__ = ["LOSSES", "NODES", "can_update", "update"]
+
+LOSSES = {softmax_loss: softmax.add_loss}
+NODES: dict[type, Callable[..., Any]] = {
+    **dict.fromkeys(METHODS, nodes.convolution),
+    Activation: nodes.activation,
+    layers.Affine: nodes.affine,
+    layers.BatchNorm: batch_norm.batch_norm,
+    layers.MaxPool: nodes.max_pool,
+    layers.Residual: nodes.residual,
+    layers.ResNetBlock: nodes.residual,
+}

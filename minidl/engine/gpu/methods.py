@@ -62,8 +62,8 @@ _mix = elementwise(
 )  # fmt: skip
 
 
-def scratch_numbers(shape: ConvShape, method: str) -> int:
-    """About how much scratch memory it needs."""
+def workspace(shape: ConvShape, method: str) -> int:
+    """About how many numbers of temporary memory it needs."""
     samples, groups, channels, filters, grid, _ = shape
     if method == "direct":
         return samples * math.prod(grid.outputs) * groups * channels * grid.taps

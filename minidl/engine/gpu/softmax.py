@@ -6,7 +6,7 @@ import numpy as np
 
 from ...backend import Array, array_module, on_gpu
 from ...validation import require_float
-from .kernels import elementwise, empty, suits, two_sums
+from .kernels import elementwise, empty, two_sums
 
 MOST_CLASSES = 2048  # one thread takes a whole row
 
@@ -33,12 +33,12 @@ _add_up = two_sums(
 )  # fmt: skip
 
 
-def softmax_with_totals(
+def add_loss(
     logits: Array, labels: Array, totals: tuple[Any, Any], *, label_smoothing: float = 0, **options: Any
 ) -> tuple[Array, Array, Array] | None:
     """The gradient, and the two ``totals`` with this batch added; or ``None`` if the GPU's kernel does not apply."""
-    usual = suits(logits) and logits.ndim == 2 and 1 < logits.shape[1] <= MOST_CLASSES and not options
-    if not (usual and on_gpu(labels) and labels.shape == logits.shape[:1] and labels.dtype.kind in "iu"):
+    usual = logits.ndim == 2 and 1 < logits.shape[1] <= MOST_CLASSES and not options
+    if not (usual and labels.shape == logits.shape[:1] and labels.dtype.kind in "iu"):
         return None
     losses, right, gradient = empty(labels.shape), empty(labels.shape, bool), empty(logits.shape)
     _rows(logits, labels, require_float("label_smoothing", label_smoothing, high=1), losses, right, gradient)

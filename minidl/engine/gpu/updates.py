@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...backend import Array, on_gpu
-from ..switch import is_off
+from ..formula import Formula
+from ..policy import is_off
 from .kernels import elementwise, two_sums
 
 FLAGS = 1 << 15  # one for each thread that looks at values
@@ -37,29 +38,21 @@ def _on_table(name: str, inputs: str, outputs: str, loop: str, code: str) -> Any
     long long offset = j - (row ? table[(row - 1) * width] : 0);
     auto number = [&](int k) -> float& { return reinterpret_cast<float*>(table[row * width + 1 + k])[offset]; };
     """
-    return elementwise(name, f"raw int64 table, int32 width, {inputs}", outputs, f"{loop} {{ {find} {code} }}")
+    return elementwise(
+        name, f"raw int64 table, int32 width, {inputs}".rstrip(", "), outputs, f"{loop} {{ {find} {code} }}"
+    )
 
 
 _EACH = "long long j = i;"
 
-_FORMULAS = {
-    "sgd": _on_table(
-        "sgd", "float32 lr, float32 momentum, float32 decay", "", _EACH,
-        """
-        float &value = number(0), &grad = number(1), &velocity = number(2);
-        velocity = momentum * velocity + (decay != 0 ? grad + decay * value : grad);
-        value -= lr * velocity, grad = 0;
-        """,
-    ),
-    "adam": _on_table(
-        "adam", ", ".join(f"float32 {x}" for x in ("lr", "keep", "beta1", "beta2", "sum1", "sum2", "eps")), "", _EACH,
-        """
-        float &value = number(0), &grad = number(1), &total = number(2), &squares = number(3);
-        total = beta1 * total + grad, squares = beta2 * squares + grad * grad;
-        value = keep * value - lr * (total / sum1) / (sqrt(squares / sum2) + eps), grad = 0;
-        """,
-    ),
-}  # fmt: skip
+_update = _on_table(
+    "update", "", "", _EACH,
+    """
+    auto old = [&](int k) { return k + 1 < width ? number(k) : 0.f; };
+    Outputs updated = FORMULA(old(0), old(1), old(2), old(3), old(4), old(5), old(6), old(7));
+    for (int k = 0; k < sizeof(Outputs) / sizeof(float); k++) number(k) = updated.each[k];
+    """,
+)  # fmt: skip
 
 flag = _on_table(
     "flag", "int64 count, float32 limit", "bool flag", "for (long long j = i; j < count; j += _ind.size())",
@@ -73,12 +66,19 @@ count_good = two_sums(
 copy_if_good = _on_table("copy", "raw int64 good, int64 step", "", _EACH, "if (good[0] > step) number(1) = number(0);")
 
 
-def update(formula: str, settings: list[float], table: Any) -> None:
-    _FORMULAS[formula.removesuffix(" with decay")](table.rows, table.width, *settings, size=table.total)
+def can_update(rows: Sequence[Sequence[Array]]) -> bool:
+    return table_of(list(itertools.chain(*rows)), len(rows[0])) is not None
+
+
+def update(formula: Formula, numbers: Sequence[float], rows: Sequence[Sequence[Array]]) -> None:
+    """Each row is a parameter's value, gradient and state."""
+    table = table_of(list(itertools.chain(*rows)), len(rows[0]))
+    assert table
+    _update(table.rows, table.width, using=(formula, numbers), size=table.total)
 
 
 def table_of(arrays: Sequence[Array], each: int = 1) -> Table | None:
-    """With ``each`` arrays to a row; or ``None`` if they do not suit."""
+    """With ``each`` arrays to a row; or ``None`` if they are not all contiguous float32 on this GPU."""
     if not (arrays and on_gpu(arrays[0])) or is_off() or set(map(type, arrays)) != {type(arrays[0])}:
         return None
     return _table(each, *[(a.data.ptr, a.shape, a.dtype, a.flags.c_contiguous, a.data.device_id) for a in arrays])

@@ -1,0 +1,39 @@
+"""The CPU's backend. Importing it imports Numba."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ... import layers as plain
+from ..auto import METHODS
+from ..tracing import Activation
+from .kernels.elementwise import sum_of_squares
+from .layers import activations, affine, batch_norm, convolution, copies, dropout, embedding, layer_norm, pooling
+from .layers.activations import add
+from .layers.losses import LOSSES
+from .layers.matching import match_scores
+from .layers.updates import can_update, update
+
+__all__ = ["LOSSES", "NODES", "add", "can_update", "match_scores", "sum_of_squares", "update"]
+
+NODES: dict[type, Callable[..., Any]] = {
+    **dict.fromkeys(METHODS, convolution.convolution),
+    Activation: activations.activation,
+    plain.Affine: affine.affine,
+    plain.AvgPool: pooling.pool,
+    plain.BatchNorm: batch_norm.batch_norm,
+    plain.Concat: copies.concat,
+    plain.ConvTranspose: convolution.transposed_convolution,
+    plain.Dropout: dropout.dropout,
+    plain.Embedding: embedding.embedding,
+    plain.Flatten: copies.reshape,
+    plain.GlobalAvgPool: pooling.global_pool,
+    plain.LayerNorm: layer_norm.layer_norm,
+    plain.MaxPool: pooling.pool,
+    plain.Normalize: activations.normalize,
+    plain.Pad: copies.pad,
+    plain.Reshape: copies.reshape,
+    plain.Residual: activations.residual,
+    plain.ResNetBlock: activations.residual,
+    plain.Scale: batch_norm.scale,
+    plain.Upsample: copies.upsample,
+}

@@ -1,0 +1,1 @@
+"""The methods of convolution, which are loops around the kernels, and their epilogue."""

@@ -1,0 +1,108 @@
+"""The operations of a formula, on vectors. Each is within a few units in the last place, with NumPy's NaNs."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..runtime.llvm import Bits, Vector, builtin, vector, where
+
+ROUNDER = 1.5 * 2**23  # adding it rounds to a whole number, which then lies in the lowest bits
+LN2_HIGH, LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # the first is short, so that its multiples are exact
+FAR = 10.1  # from where erfc is below the smallest float32
+
+
+def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    total = vector(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+def _reduced(x: Vector, low: float, high: float) -> tuple[Bits, Vector]:
+    """``exp(x) = 2^n (1 + q)``, for ``x`` held between those limits. Gives ``n + 254`` and ``q``."""
+    x = where(x, "<", low, low, where(x, ">", high, high, x))
+    shifted = x * math.log2(math.e) + (ROUNDER + 254)
+    n = shifted - (ROUNDER + 254)
+    r = (x - n * LN2_HIGH) - n * LN2_LOW
+    return Bits(shifted) & 511, r * r * _polynomial(r, [1 / math.factorial(k) for k in range(2, 8)]) + r
+
+
+def exp(x: Vector) -> Vector:
+    """It scales by each half of ``n`` in turn, since ``2^n`` itself may be out of range."""
+    n, q = _reduced(x, -104, 89)
+    half = n >> 1
+    return (q + 1) * (half << 23).view() * ((n - half) << 23).view()
+
+
+def expm1(x: Vector) -> Vector:
+    n, q = _reduced(x, -20, 89)
+    half_scale = ((n - 128) << 23).view()
+    return where(abs(x), "<", 2.0**-24, x, (half_scale * q + (half_scale - 0.5)) * 2)
+
+
+def tanh(x: Vector) -> Vector:
+    n, q = _reduced(abs(x) * 2, -math.inf, 20)
+    scale = ((n - 127) << 23).view()
+    grown = scale * q + (scale - 1)
+    return builtin("copysign", grown / (grown + 2), x)
+
+
+def log(x: Vector) -> Vector:
+    """With ``x = 2^n m`` and ``m`` near 1, ``log(m) = 2 atanh(s)`` for ``s = (m - 1) / (m + 1)``."""
+    root_half = int(np.float32(math.sqrt(0.5)).view(np.uint32))
+    shifted = Bits(x) + ((127 << 23) - root_half)
+    n, f = (shifted >> 23).astype(float) - 127, ((shifted & (1 << 23) - 1) + root_half).view() - 1
+    s = f / (f + 2)
+    near = f - s * (f - s * s * _polynomial(s * s, [2 / k for k in (3, 5, 7, 9)]))
+    finite = n * LN2_HIGH + (n * LN2_LOW + near)
+    return where(x, ">", 0, where(x, "==", math.inf, x, finite), where(x, "==", 0, -math.inf, math.nan))
+
+
+def log1p(x: Vector) -> Vector:
+    """The ratio makes up for the rounding of ``1 + x``."""
+    u = x + 1
+    return where(u, "==", 1, x, where(u, "==", math.inf, u, log(u) * (x / (u - 1))))
+
+
+def erfc(x: Vector) -> Vector:
+    """For ``a = |x|``, ``erfc(a) exp(a²) / t`` is a smooth function of ``t = 2 / (a + 2)``, so a polynomial fits it."""
+
+    def smooth(t: float) -> float:
+        return math.erfc(2 / t - 2) * math.exp((2 / t - 2) ** 2) / t
+
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(smooth), 9, (2 / (FAR + 2), 1))
+    a = where(abs(x), ">", FAR, FAR, abs(x))
+    t, square, (shift, scale) = vector(2) / (a + 2), a.exact("fmul", a), series.mapparms()
+    fitted = t * _polynomial(t * float(scale) + float(shift), np.polynomial.chebyshev.cheb2poly(series.coef).tolist())
+    tail = exp(-square) * (fitted - fitted * builtin("fma", a, a, -square))  # less what rounding took from the square
+    return where(x, "<", 0, 2 - tail, tail)
+
+
+def _comparison(sign: str) -> Callable[[Vector, Vector], Vector]:
+    return lambda a, b: where(a, sign, b, 1, 0)
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "add": lambda a, b: a.exact("fadd", b),
+    "subtract": lambda a, b: a.exact("fsub", b),
+    "multiply": lambda a, b: a.exact("fmul", b),
+    "divide": lambda a, b: a.exact("fdiv", b),
+    "negative": lambda a: -a,
+    "positive": lambda a: a,
+    "absolute": abs,
+    "sign": lambda a: where(a, ">", 0, 1, where(a, "<", 0, -1, abs(a))),
+    "maximum": lambda a, b: where(a, "!=", a, a, where(a, ">", b, a, b)),
+    "minimum": lambda a, b: where(a, "!=", a, a, where(a, "<", b, a, b)),
+    "where": lambda mask, a, b: where(mask, "!=", 0, a, b),
+    "sqrt": Vector.sqrt,
+    "power": lambda a, b: builtin("pow", a, b),
+    **{function.__name__: function for function in (exp, expm1, log, log1p, tanh, erfc)},
+    "greater": _comparison(">"),
+    "greater_equal": _comparison(">="),
+    "less": _comparison("<"),
+    "less_equal": _comparison("<="),
+    "equal": _comparison("=="),
+    "not_equal": _comparison("!="),
+}

@@ -1,0 +1,1 @@
+"""The nodes, one family of layers a file."""

@@ -1,0 +1,93 @@
+"""A *node* does the work of one layer, and perhaps of those after it, for inputs of one shape on one device.
+
+A backend's ``NODES`` has a function for each kind of layer. It takes the layer, its inputs' shapes and the layers that
+could be fused with it. It gives a ``Node``; or ``None`` for what it does not support, a mistake included, and the plain
+layer then runs or complains.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ..backend import Array
+from ..layers.activations import ReLU, Sigmoid, Tanh
+from ..layers.pooling import MaxPool
+from .formula import IDENTITY, Formula
+from .geometry import Grid
+from .tracing import PASS_THROUGH, Activation
+
+RISING = ReLU, Sigmoid, Tanh  # they keep the order of their inputs, so they can wait until a MaxPool has left fewer
+
+
+class Context(NamedTuple):
+    backward: bool = True  # whether a backward pass may follow
+    prepared: dict[Any, Any] | None = None  # weights in the kernels' form, if they cannot change between passes
+    backward_first: bool = False  # whether backward is sure to come before the weights change
+
+    def kept(self, weight: Array) -> Array:
+        """For ``backward``, which must use the weights that ``forward`` did."""
+        return weight.copy() if self.backward and not self.backward_first else weight
+
+
+class Result(NamedTuple):
+    y: Array
+    backward: Callable[[Array, bool], Any]  # from dy, and whether anyone needs dx, to dx or a list with one an input
+
+
+class Node(NamedTuple):
+    run: Callable[..., Result | None]  # from a context and the inputs. None leaves this batch to the plain layer.
+    layers: int = 1
+    method: str = ""  # a convolution's
+    why_plain: str = ""
+
+
+class NoActivation:
+    """What an epilogue has in place of an ``Activation``."""
+
+    formula, numbers, keeps_x = IDENTITY, list[float](), False
+
+    def backward(self, dy: Array, x: Callable[[], Array], y: Array) -> tuple[Formula, list[float], Array]:
+        return PASS_THROUGH, [], dy
+
+
+class Epilogue(NamedTuple):
+    """The layers that a node applies to its output while that is in the cache: an activation, a MaxPool, or both."""
+
+    layer: Any = None
+    pool: Grid | None = None
+    ranks_outputs: bool = False  # whether the pool must compare the activation's outputs, and not its inputs
+
+    @property
+    def layers(self) -> int:
+        """With the node's own."""
+        return 1 + (self.layer is not None) + (self.pool is not None)
+
+    def activation(self) -> Activation | NoActivation:
+        return NoActivation() if self.layer is None else Activation(self.layer)
+
+
+def epilogue_of(following: Sequence[Any], pool_grid: Callable[[Any], Grid | None] = lambda pool: None) -> Epilogue:
+    """``following`` holds only activations and MaxPools. ``pool_grid`` says which pools the node can take."""
+    first, second = (*following, None, None)[:2]
+    if isinstance(first, MaxPool):
+        grid = pool_grid(first)
+        return Epilogue(None if isinstance(second, MaxPool) else second, grid) if grid else Epilogue()
+    grid = pool_grid(second) if isinstance(second, MaxPool) else None
+    if grid and (type(first) in RISING or Activation(first).is_silent_without_gradient()):
+        return Epilogue(first, grid, type(first) not in RISING)
+    return Epilogue(first)
+
+
+def as_cache(result: Result, owner: Any) -> tuple[Array, Any]:
+    """``(y, cache)``. The cache is a function that does the backward pass, and adds to its owner's gradients."""
+
+    def cache(dy: Array, need_dx: bool) -> Array:
+        return result.backward(dy, need_dx)
+
+    vars(cache)["owner"] = owner
+    return result.y, cache
+
+
+def checked_cache(cache: Any, owner: Any) -> Callable[[Array, bool], Array]:
+    if getattr(cache, "owner", None) is not owner:
+        raise ValueError("the cache must come from this layer's own forward, and not from a copy or a plain twin")
+    return cache

@@ -1,0 +1,116 @@
+"""The two loops: a batch's way forward through a plan, and its gradient's way back."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .. import errors
+from ..backend import Array, device_for
+from ..layers.frozen import without_learning
+from ..layers.mode import evaluating
+from ..layers.tensors import Parameter
+from . import policy
+from .formula import FLOAT, NoFormula
+from .nodes import Context, Result
+from .plan import Operation, Plan, plain_node, spec_of
+
+
+class Visit(NamedTuple):
+    position: int
+    end: int  # the slot that its node filled
+    backward: Callable[[Array, bool], Any]
+
+
+def forward(plan: Plan, x: Array, context: Context, allowed: bool) -> Result:
+    """Unless kernels are ``allowed``, every node is plain. Either way, inference drops each array once it is read."""
+    values, unread, visits, position = {0: x}, dict(plan.readers), [], 0
+    while position < len(plan.operations):
+        operation = plan.operations[position]
+        run = functools.partial(evaluating.call, _run) if operation.frozen else _run
+        inputs = [values[slot] for slot in operation.inputs]
+        layers, (y, back) = _inside(operation, inputs[0], run, plan, position, context, allowed, inputs)
+        for slot in operation.inputs:
+            unread[slot] -= 1
+            if not unread[slot]:
+                del values[slot]
+        if context.backward:
+            visits.append(Visit(position, position + layers, back))
+        position += layers
+        values[position], y, back = y, None, None
+    return Result(values[plan.output], functools.partial(backward, plan, visits, allowed))
+
+
+def _run(plan: Plan, position: int, context: Context, allowed: bool, inputs: list[Array]) -> tuple[int, Result]:
+    node = plan.node(position, tuple(map(spec_of, inputs)), allowed)
+    try:
+        if result := node.run(context, *inputs):
+            return node.layers, result
+    except NoFormula:  # a layer's options have changed what its code does
+        plan.nodes.clear()
+    return 1, plain_node(plan.operations[position], "").run(context, *inputs)  # type: ignore[return-value]
+
+
+def backward(plan: Plan, visits: list[Visit], allowed: bool, dy: Array, need_dx: bool) -> Array:
+    """Without ``need_dx``, it goes back only as far as the first layer that has anything to learn."""
+    learning = (i for i, operation in enumerate(plan.operations) if _learns(operation))
+    first = -1 if need_dx else next(learning, len(plan.operations))
+    gradients = {plan.output: dy}
+    for position, end, back in reversed(visits):
+        if position < first:
+            break
+        operation, dy = plan.operations[position], gradients.pop(end, None)
+        wanted, dxs = max(operation.inputs) > first, None
+        if dy is not None:
+            back = functools.partial(without_learning, operation.layer, back) if operation.frozen else back
+            dxs = _inside(operation, dy, back, dy, wanted)
+            if dxs is None and wanted:
+                _check_stop(plan, operation)
+        several = dxs is not None and not operation.own_code and type(dxs) is list
+        for slot, dx in zip(operation.inputs, dxs if several else [dxs] * len(operation.inputs)):  # type: ignore[arg-type]
+            gradients[slot] = _summed(gradients[slot], dx, allowed) if slot in gradients else dx
+    return gradients.get(0)
+
+
+def _inside(operation: Operation, x: Array, function: Callable[..., Any], *arguments: Any) -> Any:
+    """As the containers would: on the GPU of ``x``, and with the layer's place in any error."""
+    try:
+        with device_for(x):
+            return function(*arguments)
+    except (ValueError, TypeError) as error:
+        for key, layer in reversed(operation.path):
+            errors.blame(error, key, layer)
+        raise
+
+
+def _learns(operation: Operation) -> bool:
+    """A join's parameters are in its branches, which come before it."""
+    layer = operation.layer
+    weighted = not operation.own_code and type(getattr(layer, "weight", None)) is Parameter  # which saves a search
+    return not operation.frozen and (weighted or bool(layer.parameters()))
+
+
+def _check_stop(plan: Plan, operation: Operation) -> None:
+    """A ``backward`` has returned ``None``. That is a mistake if a layer that led up to it has anything to learn."""
+    slots = set(operation.inputs)
+    for slot in range(max(slots), 0, -1):
+        if slot in slots:
+            if _learns(earlier := plan.operations[slot - 1]):
+                raise errors.no_gradient(operation.layer)
+            slots.update(earlier.inputs)
+
+
+def _summed(a: Array, b: Array, allowed: bool) -> Array:
+    """The gradient of a slot that two nodes read. It has none if either looked it up."""
+    if a is None or b is None:
+        return None
+    device, dtype, shape = spec = spec_of(a)
+    if (
+        allowed
+        and (device, dtype) == ("cpu", FLOAT)
+        and spec == spec_of(b)
+        and 0 not in shape
+        and policy.backend(device)
+    ):
+        return policy.backend(device).add(a, b)
+    with device_for(a):
+        return a + b
