@@ -102,9 +102,11 @@ class Trace:
 
     def type_of(self, value: Any) -> Any:
         """As NumPy sees it: Python's own numbers take on the other operand's type."""
+        if type(value) is Symbol:
+            return value.dtype
         if type(value) in (float, int):
             return type(value)
-        if type(value) is Symbol or isinstance(value, np.generic) or (type(value) is np.ndarray and not value.ndim):
+        if isinstance(value, np.generic) or (type(value) is np.ndarray and not value.ndim):
             return value.dtype
         return BOOL if type(value) is bool else self.end(f"it computes with a {type(value).__name__}, not a number")
 
@@ -149,17 +151,18 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         self.trace, self.index, self.dtype = trace, index, dtype
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, out: Any = None, **options: Any) -> "Symbol":
-        trace, name = self.trace, ufunc.__name__
-        if method != "__call__" or options or not _is_numpys(ufunc):
-            trace.end(f"it calls {name}" + (f".{method}" if method != "__call__" else " with options" * bool(options)))
-        *given, dtype = _types(ufunc, *map(trace.type_of, operands))
-        if not {*given, dtype} <= {FLOAT, BOOL}:
-            trace.end(f"its {name} gives {max(*given, dtype, key=lambda each: each.itemsize)}, not float32")
-        result = Symbol(trace, self._lowered(name, operands, given[0] == BOOL), dtype)
-        return result if out is None else self._written(out[0], result)
+        trace = self.trace
+        if method != "__call__" or options:
+            trace.end(f"it calls {ufunc.__name__}" + (" with options" if method == "__call__" else f".{method}"))
+        name, dtype, refusal = _operation(ufunc, *map(trace.type_of, operands))
+        if refusal:
+            trace.end(refusal)
+        simple = name in OPERATIONS and name != "power"
+        index = trace.step(name, *map(trace.index, operands)) if simple else self._lowered(name, operands)
+        return Symbol(trace, index, dtype) if out is None else self._written(out[0], index, dtype)
 
-    def _lowered(self, name: str, operands: Sequence[Any], of_bools: bool) -> int:
-        """The step for a ufunc, made of ``OPERATIONS``."""
+    def _lowered(self, name: str, operands: Sequence[Any]) -> int:
+        """The step for any other ufunc, made of ``OPERATIONS``."""
         trace = self.trace
         if name == "power" and type(operands[1]) is not Symbol and operands[1] in (0.5, -2, -1, 1, 2, 3, 4):
             return self._power(float(operands[1]))
@@ -170,8 +173,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
             return trace.step("equal", steps[0], trace.index(0))
         if name.startswith("logical_"):
             steps = [trace.step("not_equal", step, trace.index(0)) for step in steps]
-            name, of_bools = name.replace("logical", "bitwise"), True
-        name = LOGIC.get(name, name) if of_bools else name
+            name = LOGIC[name.replace("logical", "bitwise")]
         return trace.step(name, *steps) if name in OPERATIONS else trace.end(f"it calls {name}")
 
     def _power(self, exponent: float) -> int:
@@ -182,14 +184,12 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
             product = self.trace.step("multiply", product, self.index)
         return product if exponent > 0 else self.trace.step("divide", self.trace.index(1), product)
 
-    def _written(self, target: Any, value: "Symbol") -> "Symbol":
-        if (
-            type(target) is not Symbol
-            or target.index < self.trace.fixed
-            or (value.dtype, target.dtype) == (FLOAT, BOOL)
-        ):
+    def _written(self, target: Any, index: int, dtype: np.dtype[Any]) -> "Symbol":
+        if type(target) is not Symbol or target.index < self.trace.fixed:
             self.trace.end("it writes into an array that it did not make")
-        target.index = self.trace.step("positive", value.index)
+        if target.dtype is BOOL is not dtype:
+            self.trace.end("it writes numbers into an array of bools")
+        target.index = index
         return target
 
     def __array_function__(self, function: Any, types: Any, operands: Any, options: Any) -> "Symbol":
@@ -225,7 +225,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
             step = self.trace.step("where", self.trace.index(key), step, self.index)
         elif key is not ... and not (type(key) is slice and key == slice(None)):
             self.trace.end("it picks out elements")
-        self._written(self, Symbol(self.trace, step))
+        self._written(self, self.trace.step("positive", step), FLOAT)
 
     def __getattr__(self, name: str) -> NoReturn:
         if hasattr(np.ndarray, name) and not name.startswith("__"):
@@ -238,15 +238,15 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 @functools.cache
-def _is_numpys(ufunc: Any) -> bool:
-    """Another library's ufunc of the same name could do anything."""
-    return ufunc is _function(ufunc.__name__)
+def _operation(ufunc: Any, *types: Any) -> tuple[str, Any, str]:
+    """A ufunc's name and the type of its result, for operands of those types; or why no formula can hold it."""
+    if ufunc is not _function(name := ufunc.__name__) or ufunc.nout > 1:  # another library's could do anything
+        return name, None, f"it calls {name}"
+    *given, dtype = ufunc.resolve_dtypes((*types, None))
+    if others := [each for each in (*given, dtype) if each not in (FLOAT, BOOL)]:
+        return name, None, f"its {name} gives {others[0]}, not float32"
+    return LOGIC.get(name, name) if given[0] == BOOL else name, FLOAT if dtype == FLOAT else BOOL, ""
 
 
 def _function(name: str) -> Any:
     return getattr(importlib.import_module("scipy.special") if name == "erfc" else np, name, None)
-
-
-@functools.cache
-def _types(ufunc: Any, *operands: Any) -> tuple[Any, ...]:
-    return ufunc.resolve_dtypes((*operands, None))

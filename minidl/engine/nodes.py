@@ -13,7 +13,7 @@ from ..layers.activations import ReLU, Sigmoid, Tanh
 from ..layers.pooling import MaxPool
 from .formula import IDENTITY, Formula
 from .geometry import Grid
-from .tracing import PASS_THROUGH, Activation
+from .tracing import PASS_THROUGH, Activation, tracer
 
 RISING = ReLU, Sigmoid, Tanh  # they keep the order of their inputs, so they can wait until a MaxPool has left fewer
 
@@ -52,29 +52,26 @@ class NoActivation:
 class Epilogue(NamedTuple):
     """The layers that a node applies to its output while that is in the cache: an activation, a MaxPool, or both."""
 
-    layer: Any = None
+    activation: Callable[[], Activation | NoActivation] = NoActivation  # for each batch
     pool: Grid | None = None
     ranks_outputs: bool = False  # whether the pool must compare the activation's outputs, and not its inputs
 
     @property
     def layers(self) -> int:
         """With the node's own."""
-        return 1 + (self.layer is not None) + (self.pool is not None)
-
-    def activation(self) -> Activation | NoActivation:
-        return NoActivation() if self.layer is None else Activation(self.layer)
+        return 1 + (self.activation is not NoActivation) + (self.pool is not None)
 
 
 def epilogue_of(following: Sequence[Any], pool_grid: Callable[[Any], Grid | None] = lambda pool: None) -> Epilogue:
     """``following`` holds only activations and MaxPools. ``pool_grid`` says which pools the node can take."""
     first, second = (*following, None, None)[:2]
     if isinstance(first, MaxPool):
-        grid = pool_grid(first)
-        return Epilogue(None if isinstance(second, MaxPool) else second, grid) if grid else Epilogue()
+        activation = NoActivation if second is None or isinstance(second, MaxPool) else tracer(second)
+        return Epilogue(activation, grid) if (grid := pool_grid(first)) else Epilogue()
     grid = pool_grid(second) if isinstance(second, MaxPool) else None
     if grid and (type(first) in RISING or Activation(first).is_silent_without_gradient()):
-        return Epilogue(first, grid, type(first) not in RISING)
-    return Epilogue(first)
+        return Epilogue(tracer(first), grid, type(first) not in RISING)
+    return Epilogue() if first is None else Epilogue(tracer(first))
 
 
 def as_cache(result: Result, owner: Any) -> tuple[Array, Any]:

@@ -41,6 +41,17 @@ def transform_type(x: Array, peak: float | None = None) -> Any:
     return np.dtype(np.float64) if tiny_tails else None  # as a smooth bump has, with no outlier in it
 
 
+def type_for_mixing(x: Array, peak: float) -> Any:
+    """``transform_type`` for ``(N, ..., C)`` whose channels are all summed, so that a pixel is as large as its largest.
+
+    After a ``LeakyReLU``, half of the values are tiny, but hardly any pixel is.
+    """
+    if (dtype := transform_type(x, peak)) is not None and dtype == x.dtype:
+        return dtype
+    pixels = x.reshape(-1, x.shape[-1])
+    return transform_type(np.abs(pixels[_spots(len(pixels)), :16].T, order="C").max(axis=0), peak)
+
+
 def has_no_outlier(x: Array) -> bool:
     """Whether ``x`` can be transformed as it is."""
     dtype = transform_type(x)

@@ -17,7 +17,7 @@ from ..layers.embedding import Embedding
 from ..layers.frozen import Frozen
 from ..layers.mode import is_training
 from ..layers.pooling import MaxPool
-from ..layers.tensors import Buffer, Shape, checked_dy
+from ..layers.tensors import Buffer, Parameter, Shape, checked_dy
 from . import policy
 from .formula import FLOAT, NoFormula
 from .nodes import Context, Node, Result
@@ -35,6 +35,12 @@ class Operation(NamedTuple):
     path: Path  # the containers' keys and layers on the way to it, for messages
     frozen: bool
     own_code: str  # why it must run as written, if it must
+
+    def learns(self) -> bool:
+        """A join's parameters are in its branches, which come before it."""
+        if self.own_code or not is_built_in(self.layer):
+            return not self.frozen and bool(self.layer.parameters())
+        return not self.frozen and any(isinstance(item, Parameter) for item in vars(self.layer).values())
 
 
 class Wrapper(Layer):

@@ -4,11 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .. import errors
 from ..backend import Array, device_for
 from ..layers.frozen import without_learning
 from ..layers.mode import evaluating
-from ..layers.tensors import Parameter
 from . import policy
 from .formula import FLOAT, NoFormula
 from .nodes import Context, Result
@@ -52,7 +53,7 @@ def _run(plan: Plan, position: int, context: Context, allowed: bool, inputs: lis
 
 def backward(plan: Plan, visits: list[Visit], allowed: bool, dy: Array, need_dx: bool) -> Array:
     """Without ``need_dx``, it goes back only as far as the first layer that has anything to learn."""
-    learning = (i for i, operation in enumerate(plan.operations) if _learns(operation))
+    learning = (i for i, operation in enumerate(plan.operations) if operation.learns())
     first = -1 if need_dx else next(learning, len(plan.operations))
     gradients = {plan.output: dy}
     for position, end, back in reversed(visits):
@@ -74,6 +75,8 @@ def backward(plan: Plan, visits: list[Visit], allowed: bool, dy: Array, need_dx:
 def _inside(operation: Operation, x: Array, function: Callable[..., Any], *arguments: Any) -> Any:
     """As the containers would: on the GPU of ``x``, and with the layer's place in any error."""
     try:
+        if type(x) is np.ndarray:
+            return function(*arguments)
         with device_for(x):
             return function(*arguments)
     except (ValueError, TypeError) as error:
@@ -82,19 +85,12 @@ def _inside(operation: Operation, x: Array, function: Callable[..., Any], *argum
         raise
 
 
-def _learns(operation: Operation) -> bool:
-    """A join's parameters are in its branches, which come before it."""
-    layer = operation.layer
-    weighted = not operation.own_code and type(getattr(layer, "weight", None)) is Parameter  # which saves a search
-    return not operation.frozen and (weighted or bool(layer.parameters()))
-
-
 def _check_stop(plan: Plan, operation: Operation) -> None:
     """A ``backward`` has returned ``None``. That is a mistake if a layer that led up to it has anything to learn."""
     slots = set(operation.inputs)
     for slot in range(max(slots), 0, -1):
         if slot in slots:
-            if _learns(earlier := plan.operations[slot - 1]):
+            if (earlier := plan.operations[slot - 1]).learns():
                 raise errors.no_gradient(operation.layer)
             slots.update(earlier.inputs)
 
@@ -104,13 +100,8 @@ def _summed(a: Array, b: Array, allowed: bool) -> Array:
     if a is None or b is None:
         return None
     device, dtype, shape = spec = spec_of(a)
-    if (
-        allowed
-        and (device, dtype) == ("cpu", FLOAT)
-        and spec == spec_of(b)
-        and 0 not in shape
-        and policy.backend(device)
-    ):
-        return policy.backend(device).add(a, b)
+    backend = allowed and (device, dtype) == ("cpu", FLOAT) and 0 not in shape and policy.backend(device)
+    if backend and spec == spec_of(b):
+        return backend.add(a, b)
     with device_for(a):
         return a + b

@@ -1,10 +1,11 @@
 """The formulas of a layer or an optimizer that is marked ``elementwise``, and the checks on that promise.
 
-Each call is traced anew, so a formula always holds the latest numbers. Whatever fails a check raises ``NoFormula``.
+A user's code is traced on each call, so its numbers are the latest. Whatever fails a check raises ``NoFormula``.
 """
 
 import copy
 import functools
+import operator
 import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -33,18 +34,16 @@ def _called(owner: Any, method: str, *arguments: Any) -> Any:
     """A user's method runs on a copy of its object, so that it leaves no mark."""
     if is_built_in(owner):
         return getattr(owner, method)(*arguments)
-    state, twin = rng().bit_generator.state, object.__new__(type(owner))
+    generator, twin, before = rng().bit_generator, object.__new__(type(owner)), dict(vars(owner))
+    state = generator.state
     try:
-        mutable = {k: x for k, x in vars(owner).items() if not isinstance(x, SIMPLE) and k not in NOT_COPIED}
-        copies = copy.deepcopy(mutable, {id(rng()): rng()})
-        vars(twin).update(before := vars(owner) | copies)
-        contents = pickle.dumps(copies)
-        with np.errstate(all="ignore"):
-            result = getattr(twin, method)(*arguments)
-        same = vars(twin).keys() == before.keys() and all(x is before[k] for k, x in vars(twin).items())
-        if rng().bit_generator.state != state:
-            raise NoFormula("it draws random numbers")
-        if not same or pickle.dumps(copies) != contents:
+        copies = {key: x for key, x in before.items() if not isinstance(x, SIMPLE) and key not in NOT_COPIED}
+        before |= (copies := copies and copy.deepcopy(copies, {id(rng()): rng()}))
+        contents = copies and pickle.dumps(copies)
+        vars(twin).update(before)
+        result = getattr(twin, method)(*arguments)
+        same = vars(twin).keys() == before.keys() and all(map(operator.is_, vars(twin).values(), before.values()))
+        if not same or (copies and pickle.dumps(copies) != contents):
             raise NoFormula("it changes self")
         return result
     except NoFormula:
@@ -52,13 +51,17 @@ def _called(owner: Any, method: str, *arguments: Any) -> Any:
     except Exception as error:
         raise NoFormula(f"tracing it raised {error!r}") from None
     finally:
-        rng().bit_generator.state = state
+        if generator.state != state:
+            generator.state = state
+            raise NoFormula("it draws random numbers")
 
 
 def _verify(owner: Any, method: str, traced: Formula, both: Callable[[], tuple[Any, Any]]) -> None:
     """Compare a new formula with the code on a few real values. Code could tell a symbol from an array."""
     if not is_built_in(owner) and (key := (getattr(type(owner), method), traced)) not in _trusted:
-        for found, expected in zip(*both(), strict=True):
+        with np.errstate(all="ignore"):
+            pairs = zip(*both(), strict=True)
+        for found, expected in pairs:
             alike = getattr(expected, "dtype", None) == FLOAT and expected.shape == _probes(1)[0].shape
             if not (alike and np.allclose(found, expected, rtol=1e-4, atol=1e-6, equal_nan=True)):
                 raise NoFormula(f"its {method} does something else with real arrays")
@@ -80,6 +83,8 @@ def _mapped(function: Callable[[Any], Any], cache: Any) -> Any:
 
 class Activation:
     """One call of an elementwise layer. ``backward`` reads a cached ``y``, and makes all else again from ``x``."""
+
+    fixed_gradient: tuple[Formula, list[float]] | None = None
 
     def __init__(self, layer: Any):
         if has_own_methods(layer):
@@ -107,7 +112,7 @@ class Activation:
     def backward(self, dy: Array, x: Callable[[], Array], y: Array) -> tuple[Formula, list[float], Array]:
         """``gradient``, and the ``dy`` for it. If the code has ceased to be a formula, it runs here, as written."""
         try:
-            return *self.gradient(), dy
+            return *(self.fixed_gradient or self.gradient()), dy
         except NoFormula:
             return PASS_THROUGH, [], self.layer.backward(dy, self._real_cache(x(), y)).astype(FLOAT, copy=False)
 
@@ -133,6 +138,15 @@ class Activation:
         """Whether ``dx`` is 0 wherever ``dy`` is, so that a pool's losers need not be looked at."""
         (x,), (traced, numbers) = _probes(1), self.gradient()
         return not np.any(in_numpy(traced, [x, *in_numpy(self.formula, [x], self.numbers), 0 * x], numbers))
+
+
+def tracer(layer: Any) -> Callable[[], Activation]:
+    """What a node calls for each batch. A built-in layer is traced just once, since a change to it ends the plan."""
+    if not is_built_in(layer):
+        return functools.partial(Activation, layer)
+    activation = Activation(layer)
+    activation.fixed_gradient = activation.gradient()
+    return lambda: activation
 
 
 @functools.lru_cache(1024)

@@ -6,7 +6,7 @@ from helpers import both_passes, normal
 from scipy import signal
 
 import minidl as dl
-from minidl.engine.outliers import has_no_outlier, transform_type
+from minidl.engine.outliers import has_no_outlier, transform_type, type_for_mixing
 
 OUTLIERS = [np.nan, np.inf, -np.inf, 9.97e36, -3.4e38, 1e12, 1e6, 65535, -9999]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -86,6 +86,18 @@ def test_two_scales_in_one_image(scale, value, where):
     x, weight = scale * pixels(1, 1, 200, 200), normal(1, 1, 15, 15)
     spoilt, odd = spoil(x, value * (1 + pixels(*x.shape)) / 2, where)
     check(dl.conv2d(spoilt, weight) / np.float32(scale), x / np.float32(scale), odd, weight)
+
+
+@pytest.mark.parametrize("mark, where", [(-999, np.s_[1:, 0]), (-999, np.s_[0, 3, 7, 9]), (1e9, np.s_[:, 2, 6:])])
+def test_a_mark_in_one_of_many_channels(mark, where):
+    x, weight = 1e-3 * pixels(16, 16, 12, 12), normal(16, 16, 5, 5)
+    spoilt, odd = spoil(x, mark, where)
+    check(1e3 * dl.conv2d(spoilt, weight), 1e3 * x, odd, weight)
+
+
+def test_the_tiny_values_of_a_leaky_relu_make_no_outlier_of_the_rest():
+    x = np.moveaxis(dl.LeakyReLU()(normal(8, 32, 12, 12)), 1, -1).copy()
+    assert type_for_mixing(x, x.max()) == np.float32 != transform_type(x)
 
 
 def test_an_empty_batch():

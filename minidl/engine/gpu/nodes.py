@@ -11,6 +11,7 @@ from .. import outliers
 from ..auto import METHODS
 from ..geometry import MANY_WINDOWS, conv_shape, grid_of, windows_per_pixel
 from ..nodes import Context, Epilogue, Node, Result, epilogue_of
+from ..tracing import tracer
 from . import methods
 from .epilogue import add_bias_gradient, finish
 from .kernels import as_images, values
@@ -81,7 +82,7 @@ def max_pool(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> N
 
 
 def activation(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node | None:
-    return _just(Epilogue(layer), shapes, 1)
+    return _just(Epilogue(tracer(layer)), shapes, 1)
 
 
 def residual(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node | None:

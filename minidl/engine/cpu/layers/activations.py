@@ -9,7 +9,7 @@ from ....backend import Array
 from ....layers.tensors import Shape
 from ...formula import IDENTITY, of_sum
 from ...nodes import Context, Node, Result, epilogue_of
-from ...tracing import PASS_THROUGH, Activation, traced
+from ...tracing import PASS_THROUGH, traced, tracer
 from ..arrays import as_given, gradient_of, laid_out, lies_last, matching_dy
 from ..kernels.formulas import apply_to_all, as_array
 from ..runtime import memory
@@ -34,8 +34,10 @@ def activated(activation: Any, context: Context, a: Array, b: Array | None) -> t
 
 
 def activation(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node:
+    trace = tracer(layer)
+
     def run(context: Context, x: Array) -> Result:
-        y, back = activated(Activation(layer), context, laid_out(x, last := lies_last(x)), None)
+        y, back = activated(trace(), context, laid_out(x, last := lies_last(x)), None)
         return Result(as_given(y, last), lambda dy, need_dx: as_given(back(matching_dy(dy, y, last)), last))
 
     return Node(run)

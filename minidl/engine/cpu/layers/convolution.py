@@ -45,13 +45,14 @@ def convolution(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -
     epilogue, guarded = epilogue_of(following, pool_grid), asked == "auto" and plan.method != "direct"
     plan = plan._replace(pool=epilogue.pool)
     direct = plan._replace(method="direct", tile=())
+    safe_type = outliers.type_for_mixing if shape.groups == 1 and lanes != "pixels" else outliers.transform_type
     expected = (layer.out_channels, shape.channels, *shape.grid.kernel[axes]), (layer.out_channels,)
 
     def run(context: Context, x: Array) -> Result | None:
         if not (tensors := values(*zip((layer.weight, layer.bias), expected))):
             return None
         x, way = laid_out(x, plan.lanes != "pixels"), plan
-        if guarded and (safe := outliers.transform_type(x, peak_of(x))) != x.dtype:
+        if guarded and (safe := safe_type(x, peak_of(x))) != x.dtype:
             if safe is not None and choice.cost(direct) > 2 * choice.PLAIN_FFT * choice.cost(plan):
                 return None  # the plain FFT in float64 is exact enough, and quicker
             way = direct
