@@ -12,6 +12,7 @@ from ..layers.base import Layer
 from ..layers.conv_base import ConvBase
 from ..layers.tensors import Shape
 from ..validation import require_sizes
+from .geometry import grid_of
 
 # In seconds. A layer that is not listed makes about two passes over its input.
 MULTIPLY_ADD, PASS, GROUP = 3e-11, 1e-9, 5e-5
@@ -55,6 +56,8 @@ def _members(layer: Layer) -> list[Layer]:
 
 def _output_shape(layer: Any, shape: Shape) -> Shape:
     match layer:
+        case layers.Conv() if grid := grid_of(layer, shape):  # which is kept, and so is quicker
+            return shape[0], layer.out_channels, *grid.outputs[2 - len(shape) :]
         case ConvBase():
             return layer.output_shape(shape, layer.window)
         case layers.MaxPool() | layers.AvgPool():

@@ -144,9 +144,17 @@ def tracer(layer: Any) -> Callable[[], Activation]:
     """What a node calls for each batch. A built-in layer is traced just once, since a change to it ends the plan."""
     if not is_built_in(layer):
         return functools.partial(Activation, layer)
+    activation = _traced_once(layer) if vars(layer) else _with_no_options(layer.__class__)
+    return lambda: activation
+
+
+def _traced_once(layer: Any) -> Activation:
     activation = Activation(layer)
     activation.fixed_gradient = activation.gradient()
-    return lambda: activation
+    return activation
+
+
+_with_no_options = functools.cache(lambda kind: _traced_once(kind()))
 
 
 @functools.lru_cache(1024)

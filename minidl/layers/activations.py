@@ -46,13 +46,13 @@ class GELU(Layer):
 
     def forward(self, x: Array) -> tuple[Array, tuple[Array, Array]]:
         x = as_floats(x)
-        area = special_module(x).erfc(x / -math.sqrt(2)) / 2
+        area = 0.5 * special_module(x).erfc(-math.sqrt(0.5) * x)
         return x.clip(-40, None) * area, (x, area)  # the area is 0 below that, and -inf * 0 would be NaN
 
     def backward(self, dy: Array, cache: tuple[Array, Array]) -> Array:
         x, area = cache
         x = x.clip(-40, 40)  # beyond which the density is 0
-        density = array_module(x).exp(-0.5 * x**2) / math.sqrt(2 * math.pi)
+        density = (2 * math.pi) ** -0.5 * array_module(x).exp(-0.5 * x**2)
         return checked_dy(dy, x.shape, x) * (area + x * density)
 
 

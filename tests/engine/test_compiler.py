@@ -219,9 +219,10 @@ def test_a_hook_on_a_container_or_a_compiled_net_runs(prepare):
 
 
 @pytest.mark.parametrize("off", [False, True])
-def test_inference_keeps_no_caches(off):
+def test_inference_keeps_no_caches(off, unpooled):
     net, x = dl.compile(dl.Sequential(*[dl.Tanh()] * 20)), normal(1000, 1000)
     with dl.engine.switched_off(off):
+        unpooled(lambda: net(x))
         assert peak_bytes(lambda: net(x)) < 3 * x.nbytes and net[3] is net.net[3]
 
 

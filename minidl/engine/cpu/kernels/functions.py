@@ -10,7 +10,7 @@ from ..runtime.llvm import Bits, Vector, builtin, vector, where
 
 ROUNDER = 1.5 * 2**23  # adding it rounds to a whole number, which then lies in the lowest bits
 LN2_HIGH, LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # the first is short, so that its multiples are exact
-FAR = 10.1  # from where erfc is below the smallest float32
+FAR = 9.3  # where erfc is below the smallest normal float32, and exp(-FAR²) is not yet
 
 
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
@@ -20,31 +20,31 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     return total
 
 
-def _reduced(x: Vector, low: float, high: float) -> tuple[Bits, Vector]:
-    """``exp(x) = 2^n (1 + q)``, for ``x`` held between those limits. Gives ``n + 254`` and ``q``."""
-    x = where(x, "<", low, low, where(x, ">", high, high, x))
-    shifted = x * math.log2(math.e) + (ROUNDER + 254)
-    n = shifted - (ROUNDER + 254)
+def _clip(x: Vector, low: float, high: float) -> Vector:
+    return where(x, "<", low, low, where(x, ">", high, high, x))
+
+
+def _reduced(x: Vector, shift: int = 0) -> tuple[Vector, Vector]:
+    """``exp(x) = 2^n (1 + q)``. Gives ``2^(n + shift)``, which must be a normal float32, and ``q``."""
+    shifted = x * math.log2(math.e) + (rounder := ROUNDER + 127 + shift)
+    n = shifted - rounder
     r = (x - n * LN2_HIGH) - n * LN2_LOW
-    return Bits(shifted) & 511, r * r * _polynomial(r, [1 / math.factorial(k) for k in range(2, 8)]) + r
+    return (Bits(shifted) << 23).view(), r * r * _polynomial(r, [1 / math.factorial(k) for k in range(2, 8)]) + r
 
 
 def exp(x: Vector) -> Vector:
-    """It scales by each half of ``n`` in turn, since ``2^n`` itself may be out of range."""
-    n, q = _reduced(x, -104, 89)
-    half = n >> 1
-    return (q + 1) * (half << 23).view() * ((n - half) << 23).view()
+    """``2^128`` is out of range, so from there it doubles ``2^127``."""
+    scale, q = _reduced(_clip(x, -88, 89))
+    return (q + 1) * where(scale, ">", 2.0**127, 2.0**127, scale) * where(scale, ">", 2.0**127, 2, 1)
 
 
 def expm1(x: Vector) -> Vector:
-    n, q = _reduced(x, -20, 89)
-    half_scale = ((n - 128) << 23).view()
+    half_scale, q = _reduced(_clip(x, -20, 89), -1)
     return where(abs(x), "<", 2.0**-24, x, (half_scale * q + (half_scale - 0.5)) * 2)
 
 
 def tanh(x: Vector) -> Vector:
-    n, q = _reduced(abs(x) * 2, -math.inf, 20)
-    scale = ((n - 127) << 23).view()
+    scale, q = _reduced(where(abs(x), ">", 10, 10, abs(x)) * 2)
     grown = scale * q + (scale - 1)
     return builtin("copysign", grown / (grown + 2), x)
 
@@ -74,9 +74,10 @@ def erfc(x: Vector) -> Vector:
 
     series = np.polynomial.Chebyshev.interpolate(np.vectorize(smooth), 9, (2 / (FAR + 2), 1))
     a = where(abs(x), ">", FAR, FAR, abs(x))
-    t, square, (shift, scale) = vector(2) / (a + 2), a.exact("fmul", a), series.mapparms()
-    fitted = t * _polynomial(t * float(scale) + float(shift), np.polynomial.chebyshev.cheb2poly(series.coef).tolist())
-    tail = exp(-square) * (fitted - fitted * builtin("fma", a, a, -square))  # less what rounding took from the square
+    t, square, (shift, stretch) = vector(2) / (a + 2), a.exact("fmul", a), series.mapparms()
+    fitted = t * _polynomial(t * float(stretch) + float(shift), np.polynomial.chebyshev.cheb2poly(series.coef).tolist())
+    scale, q = _reduced(-square)
+    tail = scale * (fitted * (q - builtin("fma", a, a, -square) * (q + 1)) + fitted)  # mending the square's rounding
     return where(x, "<", 0, 2 - tail, tail)
 
 

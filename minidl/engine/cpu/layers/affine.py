@@ -9,12 +9,7 @@ from ....layers.tensors import Shape, checked_dy
 from ...formula import Formula
 from ...nodes import Context, Node, Result, epilogue_of
 from ...tracing import PASS_THROUGH
-from ..arrays import (
-    add_gradients,
-    gradient_of,
-    laid_out,
-    values,
-)
+from ..arrays import add_gradients, gradient_of, laid_out, values
 from ..conv.direct import TASK
 from ..kernels.boxes import CACHE
 from ..kernels.elementwise import add_exactly, copy, pieces

@@ -12,13 +12,7 @@ from ....layers.tensors import Shape
 from ...formula import Formula
 from ...nodes import Context, NoActivation, Node, Result, epilogue_of
 from ...tracing import PASS_THROUGH, Y
-from ..arrays import (
-    channels_last,
-    channels_second,
-    gradient_of,
-    matching_dy,
-    values,
-)
+from ..arrays import channels_last, channels_second, gradient_of, matching_dy, values
 from ..kernels.elementwise import copy, product
 from ..kernels.formulas import as_array, as_block, evaluate
 from ..kernels.sweeps import sweep

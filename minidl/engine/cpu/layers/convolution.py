@@ -11,16 +11,7 @@ from ...auto import METHODS
 from ...geometry import ConvPlan, Grid, conv_shape, grid_of
 from ...nodes import Context, Epilogue, Node, Result, epilogue_of
 from ...tracing import PASS_THROUGH
-from ..arrays import (
-    add_gradients,
-    as_given,
-    channels_last,
-    channels_second,
-    gradient_of,
-    laid_out,
-    matching_dy,
-    values,
-)
+from ..arrays import add_gradients, as_given, channels_last, channels_second, gradient_of, laid_out, matching_dy, values
 from ..conv import choice, passes
 from ..conv.epilogue import Options
 from ..kernels.elementwise import peak_of

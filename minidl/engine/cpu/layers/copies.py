@@ -14,12 +14,7 @@ from ....backend import Array
 from ....layers.tensors import Shape
 from ....validation import require_sizes
 from ...nodes import Context, Node, Result
-from ..arrays import (
-    as_given,
-    laid_out,
-    lies_last,
-    matching_dy,
-)
+from ..arrays import as_given, laid_out, lies_last, matching_dy
 from ..kernels.elementwise import SHORT_SUM, copy, pieces
 from ..runtime import memory
 from ..runtime.programs import in_parallel, program

@@ -11,12 +11,7 @@ from ....layers.mode import is_training
 from ....layers.tensors import Shape, checked_dy
 from ....randomness import hash_keys, hashed
 from ...nodes import Context, Node, Result
-from ..arrays import (
-    as_given,
-    laid_out,
-    lies_last,
-    matching_dy,
-)
+from ..arrays import as_given, laid_out, lies_last, matching_dy
 from ..kernels.elementwise import pieces
 from ..kernels.formulas import as_block
 from ..kernels.sweeps import sweep

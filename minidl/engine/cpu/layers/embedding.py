@@ -9,11 +9,7 @@ import numpy as np
 from ....backend import Array
 from ....layers.tensors import Shape
 from ...nodes import Context, Node, Result
-from ..arrays import (
-    add_gradients,
-    matching_dy,
-    values,
-)
+from ..arrays import add_gradients, matching_dy, values
 from ..kernels.elementwise import copy, pieces
 from ..runtime import memory
 from ..runtime.llvm import Doubles, Floats, Table, kernel

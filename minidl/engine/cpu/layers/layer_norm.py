@@ -9,10 +9,7 @@ import numpy as np
 from ....backend import Array
 from ....layers.tensors import Shape, checked_dy
 from ...nodes import Context, Node, Result
-from ..arrays import (
-    laid_out,
-    values,
-)
+from ..arrays import laid_out, values
 from ..kernels.elementwise import SHORT_SUM, copy, product
 from ..kernels.sweeps import sweep
 from ..runtime import memory

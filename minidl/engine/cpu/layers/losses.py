@@ -13,13 +13,7 @@ from ....labels import label_count
 from ....losses import softmax_loss
 from ....validation import require_float
 from ...tracing import traced
-from ..arrays import (
-    as_given,
-    channels_last,
-    channels_second,
-    laid_out,
-    lies_last,
-)
+from ..arrays import as_given, channels_last, channels_second, laid_out, lies_last
 from ..kernels.elementwise import pieces
 from ..kernels.formulas import apply_to_all, as_array
 from ..runtime import memory

@@ -9,11 +9,7 @@ from ....layers.pooling import MaxPool
 from ....layers.tensors import Shape
 from ...geometry import grid_of
 from ...nodes import Context, Node, Result
-from ..arrays import (
-    channels_last,
-    channels_second,
-    matching_dy,
-)
+from ..arrays import channels_last, channels_second, matching_dy
 from ..kernels import pooling
 from ..runtime import memory
 
