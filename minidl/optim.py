@@ -24,7 +24,7 @@ class Optimizer:
         self.lr = lr if callable(lr) else require_float("lr", lr)
         self.clip = None if clip is None else require_float("clip", clip, low=1e-30)
         self.steps = 0
-        self._state = [{slot: optim_state.zeros_like(p.value) for slot in slots} for p in self.params]
+        self._state = optim_state.zeros(self.params, slots)
 
     def step(self) -> None:
         """Apply the gradients, then zero them."""

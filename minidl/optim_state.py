@@ -42,7 +42,13 @@ def _checked_group(optimizer: object, group: Any) -> dict[str, Any]:
     return {"params": list(dict.fromkeys(params)), **checked}
 
 
-def zeros_like(value: Array) -> Array:
+def zeros(params: list[Parameter], slots: tuple[str, ...]) -> list[dict[str, Array]]:
+    if isinstance(slots, str):
+        raise TypeError(f'slots must be a tuple of names, such as ("{slots}",)')
+    return [{slot: _zeros_like(parameter.value) for slot in slots} for parameter in params]
+
+
+def _zeros_like(value: Array) -> Array:
     with device_for(value):
         return array_module(value).zeros_like(value)
 

@@ -1,5 +1,6 @@
 """The one source of random numbers."""
 
+import contextvars
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,11 +10,12 @@ import numpy as np
 from .backend import Array, array_module
 
 _generator = np.random.Generator(np.random.PCG64())
+substitute: contextvars.ContextVar[Any] = contextvars.ContextVar("substitute")  # for a trial call, on one thread
 
 
 def rng() -> np.random.Generator:
     """The generator behind initial weights, batch order, dropout and augmentation."""
-    return _generator
+    return substitute.get(_generator)
 
 
 def seed(n: int) -> None:

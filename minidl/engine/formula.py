@@ -21,6 +21,7 @@ ARITHMETIC = "add", "subtract", "multiply", "divide", "negative", "positive", "a
 FUNCTIONS = "sqrt", "exp", "expm1", "log", "log1p", "tanh", "erfc", "power"
 COMPARISONS = "greater", "greater_equal", "less", "less_equal", "equal", "not_equal"
 OPERATIONS = {*ARITHMETIC, *FUNCTIONS, *COMPARISONS}  # NumPy's names. With "where", every backend has just these.
+NARROWER = "Try math.sqrt for np.sqrt of a number, and astype(x.dtype) for a mask"
 LOGIC = {"bitwise_and": "minimum", "bitwise_or": "maximum", "bitwise_xor": "not_equal", "add": "maximum"}
 
 
@@ -106,6 +107,8 @@ class Trace:
             return value.dtype
         if type(value) in (float, int):
             return type(value)
+        if type(value) is Opaque:
+            self.end(value._reason)
         if isinstance(value, np.generic) or (type(value) is np.ndarray and not value.ndim):
             return value.dtype
         return BOOL if type(value) is bool else self.end(f"it computes with a {type(value).__name__}, not a number")
@@ -121,20 +124,19 @@ class Trace:
         return formula(tuple(self.steps), tuple(outputs))
 
 
-class _Shape:
-    """Every symbol's shape. It can be compared with another's, and nothing more."""
+class Opaque:
+    """What traced code may hold and pass on, but not use."""
+
+    def __init__(self, reason: str):
+        self._reason = reason
 
     def __eq__(self, other: object) -> bool:
-        return other is self or _refuse("it looks at a shape")
+        return other is self or self._refuse()
 
-    def __getitem__(self, index: object) -> NoReturn:
-        _refuse("it looks at a shape")
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise NoFormula(self._reason)
 
-    __bool__ = __len__ = __repr__ = functools.partialmethod(__getitem__, None)
-
-
-def _refuse(reason: str) -> NoReturn:
-    raise NoFormula(reason)
+    __getattr__ = __getitem__ = __setitem__ = __call__ = __bool__ = __float__ = __len__ = __repr__ = _refuse
 
 
 def _ends(reason: str) -> Any:
@@ -145,7 +147,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     """It stands for a float32 or bool array, and records what is done with it."""
 
     __slots__ = "dtype", "index", "trace"
-    shape, device = _Shape(), "cpu"
+    shape, device = Opaque("it looks at a shape"), "cpu"  # a shape can be compared with another, and nothing more
 
     def __init__(self, trace: Trace, index: int, dtype: np.dtype[Any] = FLOAT):
         self.trace, self.index, self.dtype = trace, index, dtype
@@ -214,7 +216,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         if (dtype := np.dtype(dtype)) == self.dtype:
             return self.copy() if copy else self
         if dtype not in (FLOAT, BOOL):
-            self.trace.end(f"it makes an array of {dtype}, not float32")
+            self.trace.end(f"it makes an array of {dtype}, not float32. {NARROWER}")
         return self != 0 if dtype == BOOL else Symbol(self.trace, self.copy().index)
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -233,7 +235,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         raise AttributeError(name)
 
     __bool__ = __float__ = __int__ = _ends("it branches on a value, or makes a number of one")
-    __len__ = __iter__ = __getitem__ = _ends("it picks out elements, or counts them")
+    __len__ = __iter__ = __getitem__ = _ends("it indexes an array, or takes its length. Try np.where")
     __array__ = __repr__ = __reduce_ex__ = _ends("it converts, prints or keeps an array")
 
 
@@ -244,7 +246,7 @@ def _operation(ufunc: Any, *types: Any) -> tuple[str, Any, str]:
         return name, None, f"it calls {name}"
     *given, dtype = ufunc.resolve_dtypes((*types, None))
     if others := [each for each in (*given, dtype) if each not in (FLOAT, BOOL)]:
-        return name, None, f"its {name} gives {others[0]}, not float32"
+        return name, None, f"its {name} gives {others[0]}, not float32. {NARROWER}"
     return LOGIC.get(name, name) if given[0] == BOOL else name, FLOAT if dtype == FLOAT else BOOL, ""
 
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from ..backend import Array
 from ..layers.activations import ReLU, Sigmoid, Tanh
 from ..layers.pooling import MaxPool
-from .formula import IDENTITY, Formula
+from .formula import IDENTITY
 from .geometry import Grid
-from .tracing import PASS_THROUGH, Activation, tracer
+from .tracing import PASS_THROUGH, Activation, Traced, tracer, vanishes_with_dy
 
 RISING = ReLU, Sigmoid, Tanh  # they keep the order of their inputs, so they can wait until a MaxPool has left fewer
 
@@ -45,32 +45,36 @@ class NoActivation:
 
     formula, numbers, keeps_x = IDENTITY, list[float](), False
 
-    def backward(self, dy: Array, x: Callable[[], Array], y: Array) -> tuple[Formula, list[float], Array]:
-        return PASS_THROUGH, [], dy
+    def gradient(self) -> Traced:
+        return PASS_THROUGH, []
+
+
+def no_activation(context: Context) -> NoActivation:
+    return NoActivation()
 
 
 class Epilogue(NamedTuple):
     """The layers that a node applies to its output while that is in the cache: an activation, a MaxPool, or both."""
 
-    activation: Callable[[], Activation | NoActivation] = NoActivation  # for each batch
+    activation: Callable[[Context], Activation | NoActivation] = no_activation
     pool: Grid | None = None
     ranks_outputs: bool = False  # whether the pool must compare the activation's outputs, and not its inputs
 
     @property
     def layers(self) -> int:
         """With the node's own."""
-        return 1 + (self.activation is not NoActivation) + (self.pool is not None)
+        return 1 + (self.activation is not no_activation) + (self.pool is not None)
 
 
 def epilogue_of(following: Sequence[Any], pool_grid: Callable[[Any], Grid | None] = lambda pool: None) -> Epilogue:
     """``following`` holds only activations and MaxPools. ``pool_grid`` says which pools the node can take."""
     first, second = (*following, None, None)[:2]
     if isinstance(first, MaxPool):
-        activation = NoActivation if second is None or isinstance(second, MaxPool) else tracer(second)
+        activation = no_activation if second is None or isinstance(second, MaxPool) else tracer(second)
         return Epilogue(activation, grid) if (grid := pool_grid(first)) else Epilogue()
     grid = pool_grid(second) if isinstance(second, MaxPool) else None
-    if grid and (type(first) in RISING or Activation(first).is_silent_without_gradient()):
-        return Epilogue(tracer(first), grid, type(first) not in RISING)
+    if grid and (type(first) in RISING or vanishes_with_dy(*Activation(first).trace_gradient())):
+        return Epilogue(tracer(first, pooled=True), grid, type(first) not in RISING)
     return Epilogue() if first is None else Epilogue(tracer(first))
 
 

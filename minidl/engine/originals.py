@@ -91,7 +91,7 @@ def why_own_code(thing: Any) -> str:
     if has_own_methods(thing):
         return "a method has been replaced"
     if not is_built_in(thing) and not is_elementwise(thing):
-        return "it is your own class, with no elementwise = True"
+        return "it is your own class, which does not set elementwise = True"
     return "" if is_unchanged(kind) else "its code has been edited or replaced"
 
 

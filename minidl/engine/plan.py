@@ -159,8 +159,8 @@ class Plan:
 
 def why_no_formula(layer: Layer) -> str:
     try:
-        if not is_built_in(layer):
-            Activation(layer).gradient()
+        if vars(layer) or not is_built_in(layer):
+            Activation(layer).trace_gradient()
     except NoFormula as error:
         return f"no formula, since {error}"
     return ""

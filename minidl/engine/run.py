@@ -61,7 +61,7 @@ def backward(plan: Plan, visits: list[Visit], allowed: bool, dy: Array, need_dx:
             break
         operation, dy = plan.operations[position], gradients.pop(end, None)
         wanted, dxs = max(operation.inputs) > first, None
-        if dy is not None:
+        if dy is not None or end == plan.output:  # a last layer that is a loss may need no dy
             back = functools.partial(without_learning, operation.layer, back) if operation.frozen else back
             dxs = _inside(operation, dy, back, dy, wanted)
             if dxs is None and wanted:

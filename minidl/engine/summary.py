@@ -14,6 +14,7 @@ from ..layers.tracing import Visit, trace_sample
 from . import policy
 from .auto import AutoConv
 from .nodes import Node
+from .originals import is_elementwise
 from .plan import Plan, Spec, Wrapper, spec_of
 
 PLAIN_METHODS = {Conv: "im2col", FFTConv: "fft"}
@@ -31,8 +32,14 @@ def summary(net: Layer, input_shape: Sequence[int], batch_size: int) -> str:
     def label(visit: Visit) -> str:
         if type(visit.layer) is Sequential:  # an empty one, which has no operation
             return ""
-        outside = Node(print, why_plain="it is inside a layer that runs its own code")
-        return labels.get(id(visit)) or _label(visit, outside, False, batch_size)
+        if id(visit) in labels:
+            return labels[id(visit)]
+        for holder in (each for each in visits if is_elementwise(each.layer) and id(each) in labels):
+            if any(
+                visit.layer is member for _, member in holder.layer.sublayers()
+            ):  # its code is part of that layer's formula
+                return labels[id(holder)]
+        return _label(visit, Node(print, why_plain="it is inside a layer that runs its own code"), False, batch_size)
 
     return table(net, visits, label)
 

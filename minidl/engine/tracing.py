@@ -3,24 +3,26 @@
 A user's code is traced on each call, so its numbers are the latest. Whatever fails a check raises ``NoFormula``.
 """
 
-import copy
+import contextvars
 import functools
 import operator
-import pickle
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..backend import Array, array_module
-from ..randomness import rng
-from .formula import FLOAT, Formula, NoFormula, Symbol, Trace, formula, in_numpy
-from .originals import has_own_methods, is_built_in
+from ..backend import Array
+from ..randomness import substitute
+from .formula import ARITHMETIC, FLOAT, Formula, NoFormula, Opaque, Symbol, Trace, formula, in_numpy
+from .originals import has_own_methods, is_built_in, is_elementwise
+
+Traced = tuple[Formula, list[float]]  # with its numbers
 
 X, Y, DY = range(3)  # the inputs of a backward pass
 PASS_THROUGH = formula((("input", DY),), (0,))
-SIMPLE = int, float, str, np.generic, type(None)
-NOT_COPIED = "params", "groups", "_state"  # an optimizer's, which are too large
+SIMPLE = int, float, str, np.generic, np.dtype, type(None), type, np.ufunc, types.FunctionType, types.ModuleType
+NO_GENERATOR = Opaque("it draws random numbers")
 
 _trusted: set[Any] = set()
 
@@ -30,30 +32,33 @@ def _probes(count: int) -> list[Array]:
     return [np.roll(values, 5 * i)[None] for i in range(count)]
 
 
+def _is_fixed(value: Any) -> bool:
+    """Whether code that uses it cannot change it."""
+    if isinstance(value, tuple):
+        return all(map(_is_fixed, value))
+    return isinstance(value, SIMPLE) or (is_built_in(value) and is_elementwise(value))
+
+
 def _called(owner: Any, method: str, *arguments: Any) -> Any:
-    """A user's method runs on a copy of its object, so that it leaves no mark."""
+    """A user's method leaves no mark. If its object holds anything that it could change, it runs on a copy without."""
     if is_built_in(owner):
         return getattr(owner, method)(*arguments)
-    generator, twin, before = rng().bit_generator, object.__new__(type(owner)), dict(vars(owner))
-    state = generator.state
+    before, context = dict(vars(owner)), contextvars.copy_context()
+    if hidden := [name for name, value in before.items() if not _is_fixed(value)]:
+        before |= {name: Opaque(f"it uses self.{name}, which is no number") for name in hidden}
+        vars(owner := object.__new__(type(owner))).update(before)
     try:
-        copies = {key: x for key, x in before.items() if not isinstance(x, SIMPLE) and key not in NOT_COPIED}
-        before |= (copies := copies and copy.deepcopy(copies, {id(rng()): rng()}))
-        contents = copies and pickle.dumps(copies)
-        vars(twin).update(before)
-        result = getattr(twin, method)(*arguments)
-        same = vars(twin).keys() == before.keys() and all(map(operator.is_, vars(twin).values(), before.values()))
-        if not same or (copies and pickle.dumps(copies) != contents):
-            raise NoFormula("it changes self")
-        return result
+        context.run(substitute.set, NO_GENERATOR)
+        return context.run(getattr(owner, method), *arguments)
     except NoFormula:
         raise
     except Exception as error:
         raise NoFormula(f"tracing it raised {error!r}") from None
     finally:
-        if generator.state != state:
-            generator.state = state
-            raise NoFormula("it draws random numbers")
+        if (now := vars(owner)).keys() != before.keys() or not all(map(operator.is_, now.values(), before.values())):
+            now.clear()
+            now.update(before)
+            raise NoFormula("it changes self")
 
 
 def _verify(owner: Any, method: str, traced: Formula, both: Callable[[], tuple[Any, Any]]) -> None:
@@ -76,20 +81,23 @@ def _mapped(function: Callable[[Any], Any], cache: Any) -> Any:
         return {key: _mapped(function, item) for key, item in cache.items()}
     if type(cache) is Symbol or cache is Symbol.shape:
         return function(cache)
-    if isinstance(cache, (*SIMPLE, np.dtype)):
+    if isinstance(cache, SIMPLE):
         return cache
     raise NoFormula(f"its cache holds a {type(cache).__name__}")
 
 
 class Activation:
-    """One call of an elementwise layer. ``backward`` reads a cached ``y``, and makes all else again from ``x``."""
+    """One call of an elementwise layer. Its gradient reads a cached ``y``, and makes all else again from ``x``.
 
-    fixed_gradient: tuple[Formula, list[float]] | None = None
+    If it is ``pooled``, only the winners of a MaxPool will be looked at, so ``dx`` must be 0 wherever ``dy`` is.
+    """
 
-    def __init__(self, layer: Any):
+    kept_gradient: Traced | None = None
+
+    def __init__(self, layer: Any, pooled: bool = False):
         if has_own_methods(layer):
             raise NoFormula("a method has been replaced")
-        self.layer, self.trace = layer, (trace := Trace(1))
+        self.layer, self.pooled, self.trace = layer, pooled, (trace := Trace(1))
         result = _called(layer, "forward", Symbol(trace, X))
         if type(result) is not tuple or len(result) != 2:
             raise NoFormula("it does not return (y, cache)")
@@ -100,57 +108,60 @@ class Activation:
         self.keeps_x = X in formula(self.steps, tuple(trace.index(s) for s in cached if type(s) is Symbol)).inputs
         _verify(layer, "forward", self.formula, self._both_forward)
 
-    def gradient(self) -> tuple[Formula, list[float]]:
-        """The backward pass, as a formula of ``X``, ``Y`` and ``DY``, and its numbers."""
-        trace = self.trace
+    def trace_gradient(self) -> Traced:
+        """The backward pass, as a formula of ``X``, ``Y`` and ``DY``."""
+        trace, cache = self.trace, _mapped(lambda item: item, self.cache)
         trace.steps, trace.numbers, trace.failure = list(self.steps), self.numbers[:], ""
         trace.fixed = 1 + (dy := trace.step("input", DY))
-        traced = trace.results([_called(self.layer, "backward", Symbol(trace, dy), self.cache)])
+        traced = trace.results([_called(self.layer, "backward", Symbol(trace, dy), cache)])
         _verify(self.layer, "backward", traced, lambda: self._both_backward(traced))
+        if self.pooled and not vanishes_with_dy(traced, trace.numbers):
+            raise NoFormula("it has a gradient where dy is 0")
         return traced, trace.numbers
 
-    def backward(self, dy: Array, x: Callable[[], Array], y: Array) -> tuple[Formula, list[float], Array]:
-        """``gradient``, and the ``dy`` for it. If the code has ceased to be a formula, it runs here, as written."""
+    def gradient(self) -> Traced:
         try:
-            return *(self.fixed_gradient or self.gradient()), dy
-        except NoFormula:
-            return PASS_THROUGH, [], self.layer.backward(dy, self._real_cache(x(), y)).astype(FLOAT, copy=False)
-
-    def _real_cache(self, x: Array, y: Array) -> Any:
-        def real(item: Any) -> Any:
-            if item is Symbol.shape:
-                return y.shape
-            (values,) = in_numpy(formula(self.steps, (item.index,)), [x, y], self.numbers)
-            return (values + array_module(y).zeros_like(y)).astype(item.dtype)
-
-        return _mapped(real, self.cache)
+            return self.kept_gradient or self.trace_gradient()
+        except NoFormula as error:
+            raise ValueError(f"{self.layer!r} has changed since its forward, and {error}: run forward again") from None
 
     def _both_forward(self) -> tuple[Any, Any]:
         return in_numpy(self.formula, _probes(1), self.numbers), _called(self.layer, "forward", *_probes(1))[:1]
 
     def _both_backward(self, traced: Formula) -> tuple[Any, Any]:
-        (x, dy), (y,) = _probes(2), in_numpy(self.formula, _probes(1), self.numbers)
-        y = np.broadcast_to(y, x.shape)
-        found = in_numpy(traced, [x, y, dy], self.trace.numbers)
-        return found, [_called(self.layer, "backward", dy, self._real_cache(x, y))]
-
-    def is_silent_without_gradient(self) -> bool:
-        """Whether ``dx`` is 0 wherever ``dy`` is, so that a pool's losers need not be looked at."""
-        (x,), (traced, numbers) = _probes(1), self.gradient()
-        return not np.any(in_numpy(traced, [x, *in_numpy(self.formula, [x], self.numbers), 0 * x], numbers))
+        x, dy = _probes(2)
+        y, cache = _called(self.layer, "forward", x)
+        return in_numpy(traced, [x, y, dy], self.trace.numbers), [_called(self.layer, "backward", dy, cache)]
 
 
-def tracer(layer: Any) -> Callable[[], Activation]:
-    """What a node calls for each batch. A built-in layer is traced just once, since a change to it ends the plan."""
-    if not is_built_in(layer):
-        return functools.partial(Activation, layer)
+def vanishes_with_dy(gradient: Formula, numbers: list[float]) -> bool:
+    def is_zero(operation: str, *operands: bool) -> bool:
+        if operation in ("multiply", "divide"):
+            return operands[0] or (operands[1] and operation == "multiply")
+        return all(operands[1:]) if operation == "where" else operation in ARITHMETIC and all(operands)
+
+    return gradient.evaluate(is_zero, {X: False, Y: False, DY: True}, [number == 0 for number in numbers])[0]
+
+
+def tracer(layer: Any, pooled: bool = False) -> Callable[[Any], Activation]:
+    """What a node calls with each batch's context. A built-in layer is traced once, since a change ends the plan."""
+
+    def trace(context: Any) -> Activation:
+        activation = Activation(layer, pooled)
+        if context.backward:
+            gradient = activation.trace_gradient()  # now, while the plain layer can still take over
+            activation.kept_gradient = gradient if context.backward_first else None
+        return activation
+
+    if not is_built_in(layer) or not _is_fixed(tuple(vars(layer).values())):
+        return trace
     activation = _traced_once(layer) if vars(layer) else _with_no_options(layer.__class__)
-    return lambda: activation
+    return lambda context: activation
 
 
 def _traced_once(layer: Any) -> Activation:
     activation = Activation(layer)
-    activation.fixed_gradient = activation.gradient()
+    activation.kept_gradient = activation.trace_gradient()
     return activation
 
 
@@ -162,7 +173,7 @@ def _reading_y(forward: Formula) -> tuple[Any, ...]:
     return tuple(("input", Y) if index == forward.outputs[0] else step for index, step in enumerate(forward.steps))
 
 
-def update_formula(optimizer: Any, lr: float, decay: float, slots: int) -> tuple[Formula, list[float]]:
+def update_formula(optimizer: Any, lr: float, decay: float, slots: int) -> Traced:
     """From a value, its gradient and its state to their new values. The gradient's is 0."""
 
     def update(*arrays: Any) -> Sequence[Any]:
@@ -180,7 +191,7 @@ def update_formula(optimizer: Any, lr: float, decay: float, slots: int) -> tuple
     return traced, trace.numbers
 
 
-def traced(function: Callable[..., Sequence[Any]], inputs: int) -> tuple[Formula, list[float]]:
+def traced(function: Callable[..., Sequence[Any]], inputs: int) -> Traced:
     """The formula of one of minidl's own functions."""
     trace = Trace(inputs)
     return trace.results(function(*(Symbol(trace, i) for i in range(inputs)))), trace.numbers

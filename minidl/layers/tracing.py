@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -26,8 +27,8 @@ class Visit(NamedTuple):
 
 
 def duplicate(layer: Item) -> Item:
-    """A deep copy that still draws from the one generator."""
-    return copy.deepcopy(layer, {id(rng()): rng()})
+    """A deep copy that still draws from the one generator. It shares modules too, as in ``self.xp = np``."""
+    return copy.deepcopy(layer, {id(shared): shared for shared in (rng(), *sys.modules.values())})
 
 
 def trace(layers: list[tuple[str, Any]], run: Callable[[], object]) -> list[Visit]:

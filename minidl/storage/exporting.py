@@ -61,9 +61,9 @@ def _check(net: Any) -> None:
         raise TypeError(f"call export_onnx(net, path), got a {type(net).__name__} for net")
     for name, layer in [("", net), *net.sublayers()]:
         kind, what = type(uncompiled(layer)), f"layer {name}, {type(layer).__name__}" if name else type(layer).__name__
-        if BUILT_IN.get(kind.__name__) is not kind and is_elementwise(layer):
+        if BUILT_IN.get(kind.__name__) is not kind and is_elementwise(uncompiled(layer)):
             try:
-                evaluating.call(Activation, layer)
+                evaluating.call(Activation, uncompiled(layer))
             except NoFormula as error:
                 raise ValueError(f"cannot export {what}: it is no formula, since {error}") from None
         elif BUILT_IN.get(kind.__name__) is not kind:
@@ -107,10 +107,11 @@ class _Graph:
                     return node("Where", node("Cast", a, to=types.BOOL), *others)
                 case "not_equal":
                     return node("Sub", 1.0, apply("equal", a, *others))
-                case "expm1":
-                    return node("Sub", node("Exp", a), 1.0)
+                case "expm1":  # in a form that does not cancel near 0
+                    return node("Mul", node("Tanh", node("Mul", a, 0.5)), node("Add", node("Exp", a), 1.0))
                 case "log1p":
-                    return node("Log", node("Add", a, 1.0))
+                    near_zero = node("Mul", node("Atanh", node("Div", a, node("Add", a, 2.0))), 2.0)
+                    return node("Where", node("Less", node("Abs", a), 0.5), near_zero, node("Log", node("Add", a, 1.0)))
                 case "erfc":
                     return node("Sub", 1.0, node("Erf", a))
             y = node(OPERATORS.get(operation, operation.title()), a, *others)
@@ -121,14 +122,14 @@ class _Graph:
 
     def add(self, layer: Any, x: str, sample: Array) -> str:
         """The nodes of a layer. ``sample`` is a batch like its input, from which it learns the shapes."""
-        node, ndim = self.node, sample.ndim
+        node, ndim, layer = self.node, sample.ndim, uncompiled(layer)
         by_channel = (-1, *[1] * (ndim - 2))
         looks_up = any(isinstance(item, layers.Embedding) for item in (layer, *dict(layer.sublayers()).values()))
         if sample.dtype.kind == "i" and not looks_up:
             x, sample = node("Cast", x, to=self.onnx.TensorProto.FLOAT), sample.astype(np.float32)
         if is_elementwise(layer) and type(layer) not in (layers.ReLU, layers.GELU, layers.Sigmoid, layers.LeakyReLU):
             return self.formula(evaluating.call(Activation, layer), x)
-        match layer := uncompiled(layer):
+        match layer:
             case layers.Sequential():
                 for member in layer:
                     x, sample = self.add(member, x, sample), member(sample)

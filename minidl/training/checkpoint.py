@@ -4,6 +4,8 @@ import copy
 import dataclasses
 import math
 import os
+import types
+import warnings
 from typing import Any
 
 import numpy as np
@@ -19,11 +21,12 @@ from ..storage import OPTIMIZER, model_header, model_state, warn_of_bare_arrays
 from ..storage.architecture import with_defaults
 from ..storage.files import VERSION, PathLike, as_json, check_writable, reading, write
 from .best import Best
-from .identity import describe_optimizer, difference
+from .identity import OPTIONS, describe_optimizer, difference
 from .metrics import Record
 from .settings import settings_in
 
 OPTIONAL = "patience", "watch", "metric"  # a file that does not mention them was made without them
+SAVED = "params", "groups", "lr", "steps", "_state"  # of an optimizer's attributes
 ELSEWHERE = "choose another path, or delete it. To go on from its weights, load(path, into=net) first"
 LATEST = OPTIMIZER + "latest/"  # with early stopping the model is the best epoch's, and the latest weights go here
 
@@ -52,12 +55,19 @@ class Checkpoint:
         self.settings = self._present_settings()
 
     def _present_settings(self) -> dict[str, Any]:
-        return as_json(dict(pair for name, function in self.functions.items() for pair in settings_in(function, name)))
+        holders = dict(self.functions)
+        if type(self.optimizer) not in OPTIONS:  # a user's own
+            own = {name: value for name, value in vars(self.optimizer).items() if name not in SAVED}
+            holders["the optimizer"] = types.SimpleNamespace(**own)
+        return as_json(dict(pair for name, holder in holders.items() for pair in settings_in(holder, name)))
 
     def _steady_settings(self) -> dict[str, Any]:
         """A number that changes in the course of a run, as in a log or a counter, is no setting."""
         now = self._present_settings()
-        self.settings = {key: x for key, x in self.settings.items() if not difference(x, now.get(key), key)}
+        changed = [key for key, x in self.settings.items() if difference(x, now.get(key), key)]
+        for key in (key for key in changed if key.startswith("the optimizer")):
+            warnings.warn(f"{key} changes, but a checkpoint holds only its slots, lr and steps", stacklevel=2)
+        self.settings = {key: x for key, x in self.settings.items() if key not in changed}
         return self.settings
 
     def write(self, records: list[Record], stopped: bool = False) -> None:

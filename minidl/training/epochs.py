@@ -22,7 +22,14 @@ from .augmenting import Augmenter
 from .guard import Guard, guard_for
 from .inference import default_batch_size, measure
 from .metrics import Loss, Meter, Metric, Record, Score
-from .mistakes import BY_NUMBER, check_optimizer, for_renumbered, warn_of_float64, warn_of_spent_schedule
+from .mistakes import (
+    BY_NUMBER,
+    check_optimizer,
+    for_renumbered,
+    warn_of_float64,
+    warn_of_spent_schedule,
+    watch_own_update,
+)
 from .ranks import Ranks
 
 REPORT_SECONDS = 0.25  # between readings of the loss, each of which makes a GPU wait
@@ -74,7 +81,9 @@ class Trainer:
         started = time.perf_counter()
         check_optimizer(self.net, self.optimizer)  # again, since on_epoch may have changed the net
         warn_of_spent_schedule(self.optimizer, len(_cuts(len(self.train), self.batch_size)))
+        warn_if_unchanged = watch_own_update(self.optimizer)
         guard = self._train(epoch, epochs, progress)
+        warn_if_unchanged()
         self.ranks.broadcast()  # for its buffers
         trained, tested = self._score(self.meter, self.pooled_loss), Score(None, None)
         if self.held_out:

@@ -1,6 +1,7 @@
 """Calls of ``fit`` and ``evaluate`` that would run, but not do what was meant."""
 
 import warnings
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..data.dataset import Dataset, class_numbers
 from ..devices import device_of, move
 from ..layers.base import Layer
 from ..layers.tensors import Parameter
-from ..optim import Optimizer
+from ..optim import SGD, Adam, AdamW, Optimizer
 from ..randomness import replayed
 from .metrics import BUILT_IN, Loss, Metric, kind_and_options
 from .settings import settings_in
@@ -66,6 +67,24 @@ def warn_of_spent_schedule(optimizer: Optimizer, steps: int) -> None:
             "an optimizer's steps, in earlier calls of fit too: give it more steps, or make a new optimizer",
             stacklevel=2,
         )
+
+
+def watch_own_update(optimizer: Optimizer) -> Callable[[], None]:
+    """Call the result after some steps. In an ``update``, ``value = value - step`` only makes a new array."""
+    is_own = type(optimizer).update not in (SGD.update, Adam.update, AdamW.update, Optimizer.update)
+
+    def checksums() -> list[list[int]]:
+        rows = [(parameter.value, *state.values()) for parameter, state in zip(optimizer.params, optimizer._state)]
+        return [[zlib.crc32(to_numpy(array).tobytes()) for array in column] for column in zip(*rows) if is_own]
+
+    def warn() -> None:
+        for name, then, now in zip(["value", *optimizer._state[0]], before, checksums()):
+            if then == now and any(optimizer.rates()):
+                advice = f"Write into it, as in {name} -= ... or {name}[...] = ..."
+                warnings.warn(f"{type(optimizer).__name__}.update never changed {name}. {advice}", stacklevel=2)
+
+    before = checksums()
+    return warn
 
 
 def warn_of_float64(net: Layer, x: Array, output: Any) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import threading
 
 import numpy as np
 import pytest
@@ -109,6 +110,13 @@ def test_other_ways_to_write_one(forward, kernels):
         close(found, expected)
 
 
+def test_it_may_hold_functions_modules_and_layers(kernels):
+    layer = marked(lambda self, x: self.f(self.xp.exp(self.inner.forward(x)[0])), f=lambda x: 2 * x, xp=np)
+    layer.inner, x = dl.Sigmoid(), normal(2, 3)
+    close(compiled_passes(layer, x)[0], 2 * np.exp(special.expit(x)))
+    assert dl.compile(dl.Sequential(layer)).summary((3,)).splitlines()[1].endswith("engine")
+
+
 def counts(self, x):
     self.calls += 1
     return x * self.calls
@@ -130,13 +138,14 @@ NO_FORMULAS = {
     r"it uses .mean": lambda self, x: x - x.mean(),
     "it calls sum": lambda self, x: x / np.sum(x),
     "it looks at a shape": lambda self, x: x / x.shape[1],
-    "or counts them": lambda self, x: x / len(x),
-    "it picks out elements": lambda self, x: x[:, ::-1],
+    "takes its length": lambda self, x: x / len(x),
+    "it indexes": lambda self, x: x[:, ::-1],
     "it computes with a ndarray": lambda self, x: x * np.arange(5, dtype=np.float32),
     "it calls sin": lambda self, x: np.sin(x),
     "it draws random numbers": lambda self, x: x * dl.rng().random(),
     "it changes self": counts,
-    "changes self": remembers,
+    "it uses self.seen": remembers,
+    "it uses self.params": lambda self, x: x * self.params["t"],
     "it uses .size": survives,
     "it converts": lambda self, x: np.asarray(x) * 2,
     "float64": lambda self, x: (x * np.float64(0.1)).astype(np.float32),
@@ -150,7 +159,7 @@ def test_code_that_is_no_formula_runs_as_written_and_the_summary_says_why(reason
     results, x = [], normal(4, 5)
     for prepare in copy.copy, dl.compile:
         dl.seed(0)
-        net = prepare(dl.Sequential(dl.Affine(5, 5), marked(NO_FORMULAS[reason], calls=0, seen=[])))
+        net = prepare(dl.Sequential(dl.Affine(5, 5), marked(NO_FORMULAS[reason], calls=0, seen=[], params={"t": 2})))
         results.append([*both_passes(net, x), *both_passes(net, x), dl.rng().random(1)])
     for expected, found in zip(*results):
         close(found, expected)
@@ -170,7 +179,7 @@ def test_the_flag_counts_only_on_the_class_that_sets_it(kernels):
 
     net, x = dl.Sequential(SiLU(), Centred()), normal(3, 4)
     close(dl.compile(net)(x), net(x))
-    assert dl.compile(net).summary((4,)).count("plain: it is your own class, with no elementwise") == 1
+    assert dl.compile(net).summary((4,)).count("plain: it is your own class, which does not set elementwise") == 1
 
 
 def test_a_new_number_compiles_nothing_and_backward_keeps_the_old_one(kernels, monkeypatch):
@@ -194,12 +203,57 @@ def test_no_stale_kernel_runs_after_a_change(kernels):
     close(fast(x), net(x))
 
 
-def test_a_backward_that_ceases_to_be_a_formula_still_runs(kernels):
-    layer = marked(lambda self, x: x * x, lambda self, dy, x: dy * (np.cos(x) if self.odd else x), odd=False)
-    net, x = dl.Sequential(dl.Conv(2, 9, 3), layer, dl.MaxPool(2)), normal(2, 2, 6, 6)
+def penalised(self, dy, x):
+    return dy * (np.cos(x) if self.odd else x) + self.penalty * ((x > 3) & (x < 6)).astype(x.dtype)
+
+
+@pytest.mark.parametrize("change", [{"odd": True}, {"penalty": 0.5}, {"penalty": np.ones((9, 1, 1), np.float32)}])
+def test_a_backward_that_changes_after_it_was_fused(change, kernels):
+    layer = marked(lambda self, x: x * x, penalised, odd=False, penalty=0)
+    net, x = dl.Sequential(dl.Conv(9, 9, 3), layer, dl.MaxPool(2)), 5 * normal(2, 9, 6, 6)
     both_passes(fast := dl.compile(net), x)
-    layer.odd = True
+    assert fast.summary(x.shape[1:]).count("fused") == 2
+    y, cache = fast.forward(x)
+    vars(layer).update(change)
+    with pytest.raises(ValueError, match="has changed since its forward"):
+        fast.backward(y, cache)
     close(both_passes(fast, x)[1], both_passes(net, x)[1])
+
+
+def test_a_slope_that_is_an_array(kernels):
+    net, x = dl.Sequential(dl.Affine(4, 4), dl.LeakyReLU()), normal(3, 4)
+    fast = dl.compile(net)
+    for net[1].slope in np.array(0.1, np.float32), np.float32([0.1, 0.2, 0.3, 0.4]):
+        for _ in range(2):
+            close(fast(x), net(x))
+            net[1].slope *= 5
+
+
+def test_it_sees_its_own_object_and_may_change_its_cache(kernels):
+    class Looked(dl.Layer):
+        elementwise = True
+
+        def forward(self, x):
+            return (y := np.tanh(x) * gains.get(self, 1)), {"y": y}
+
+        def backward(self, dy, cache):
+            cache["y"] = 1 - cache["y"] ** 2
+            return dy * cache["y"]
+
+    gains, x = {(layer := Looked()): 0.5}, normal(3, 4)
+    for found, expected in zip(compiled_passes(layer, x), both_passes(layer, x)):
+        close(found, expected)
+
+
+def test_a_trace_leaves_another_threads_draws_alone(kernels):
+    def forward(self, x):
+        (other := threading.Thread(target=lambda: draws.append(dl.rng().random()))).start()
+        other.join()
+        return x + 1
+
+    draws = []
+    compiled_passes(marked(forward), normal(3, 4))
+    assert len(set(draws)) == len(draws) > 1
 
 
 class Lion(dl.Optimizer):
@@ -231,6 +285,16 @@ def test_a_users_optimizer(kind, device, kernels, any_size):
         states.append(optimizer.state_dict() | {0: dl.to_numpy(parameter.value)})
     assert same_state(*states) and not parameter.grad.any()
     assert any(file.endswith("/updates.py") and name == "update" for file, name in entered) == (kind is Lion)
+
+
+def test_tied_values_are_updated_in_turn(any_size):
+    results = []
+    for step in dl.AdamW.step, dl.engine.step:
+        a, b = dl.Parameter(normal(256, 256)), dl.Parameter(normal(256, 256))
+        b.value, a.grad[...], b.grad[...] = a.value, 1, -2
+        entered = calls(functools.partial(in_a_job, functools.partial(step, dl.AdamW([a, b], 0.1))))
+        results.append(a.value)
+    assert np.array_equal(*results) and ("optim.py", "Optimizer.step") in entered
 
 
 def test_a_users_activation_and_optimizer_train_as_plain_ones_do(kernels, any_size):

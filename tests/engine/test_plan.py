@@ -60,6 +60,18 @@ def test_the_channels_stay_last_in_memory(layer, kernels):
     assert y.strides[1] == fast.backward(y, cache).strides[1] == 4
 
 
+def test_a_last_layer_may_need_no_dy(kernels):
+    class Loss(dl.Layer):
+        def forward(self, x):
+            return (x * x).sum() / 2, x
+
+        def backward(self, dy, x):
+            return x
+
+    net, x = dl.Sequential(dl.Affine(4, 4), Loss()), normal(3, 4)
+    close(*(each.backward(None, each.forward(x)[1]) for each in (dl.compile(net), net)))
+
+
 def text_net():
     head = dl.Affine(128, 256), dl.GELU(), dl.LayerNorm(256), dl.Flatten(), dl.Affine(256 * 200, 2)
     return dl.Sequential(dl.Embedding(5000, 128), *head)

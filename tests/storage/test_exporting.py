@@ -76,10 +76,11 @@ FORMULAS = [
     lambda self, x: special.erfc(x) * ((x >= 0) & ~(x < 1) | (x <= -1)) + (x != 0) - (x == 0),
     lambda self, x: np.ones_like(x),
     lambda self, x: x,
+    lambda self, x: (np.expm1(1e-7 * x) + np.log1p(1e-7 * x)) * 1e7,
 ]
 
 
-@pytest.mark.parametrize("layer", [SiLU(), *map(marked, FORMULAS)])
+@pytest.mark.parametrize("layer", [SiLU(), dl.compile(SiLU()), dl.compile(dl.Tanh()), *map(marked, FORMULAS)])
 def test_a_users_formula(layer, agrees):
     agrees(dl.Sequential(dl.Scale(4), layer), normal(*IMAGES).round(1))
 

@@ -248,3 +248,26 @@ def test_a_checkpoint_tells_one_watch_from_another(tmp_path):
     run(tmp_path / "run", 1, patience=1, watch=lambda record: record.loss)
     with pytest.raises(ValueError, match="watch was"):
         run(tmp_path / "run", 1, patience=1, watch=lambda record: -record.accuracy)
+
+
+class Fading(dl.Optimizer):
+    def __init__(self, params, alpha=0.9, counts=False):
+        super().__init__(params, 0.01, ("average",))
+        self.alpha, self.counts, self.count = alpha, counts, 0
+
+    def update(self, lr, decay, value, grad, average):
+        average[...] = self.alpha * average + grad
+        value -= lr * average
+        self.count += self.counts
+
+
+def test_a_users_optimizer_resumes_with_its_own_options_only(tmp_path):
+    run(tmp_path / "a", 1, make_optimizer=Fading)
+    with pytest.raises(ValueError, match=r"the optimizer's alpha was 0\.9, now 0\.5"):
+        run(tmp_path / "a", 2, make_optimizer=functools.partial(Fading, alpha=0.5))
+    for name in "ab":
+        dl.seed(0)
+        run(tmp_path / name, 2, make_optimizer=Fading)
+    assert same_state(*(dl.load(tmp_path / name).state_dict() for name in "ab"))
+    with pytest.warns(UserWarning, match="the optimizer's count changes, but a checkpoint holds only"):
+        run(tmp_path / "c", 1, make_optimizer=functools.partial(Fading, counts=True))

@@ -95,3 +95,18 @@ def test_float64_on_purpose_and_from_augment():
         dl.fit(net, dl.Adam(net.parameters()), small_data(), loss=loss, augment=lambda x: x + np.zeros(1), **ONCE)
         assert not dl.gradcheck(net, small_data().x[:2]).notes
     assert types == [np.float32, np.float64]
+
+
+class Rebinding(dl.Optimizer):
+    def update(self, lr, decay, value, grad, average):
+        average = 0.9 * average + grad
+        value = value - lr * average
+
+
+def test_an_update_that_writes_nothing():
+    net = small_net()
+    with pytest.warns(UserWarning) as caught:
+        dl.fit(net, Rebinding(net.parameters(), 0.1, ("average",)), small_data(), epochs=1, progress=False)
+    assert [str(each.message).split(". ")[0].split()[-1] for each in caught] == ["value", "average"]
+    with pytest.raises(TypeError, match=r'such as \("average",\)'):
+        Rebinding(net.parameters(), 0.1, "average")

@@ -84,7 +84,6 @@ def add_gradients(add: Callable[..., Any], *pairs: tuple[Parameter | None, Array
             parameter.grad += grad
 
 
-def gradient_of(activation: Any, dy: Array, x: Callable[[], Array], y: Array) -> tuple[Formula, Array | None, Array]:
-    """An activation's backward formula, its numbers and its ``dy``, where all arrays are laid out alike."""
-    formula, numbers, dy = activation.backward(dy, x, y)
-    return formula, as_array(numbers), np.ascontiguousarray(dy)
+def gradient_of(activation: Any) -> tuple[Formula, Array | None]:
+    formula, numbers = activation.gradient()
+    return formula, as_array(numbers)

@@ -59,7 +59,7 @@ def batch_norm(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) ->
         if not (tensors := values(x, *((tensor, (layer.features,)) for tensor in owned))):
             return None
         layer.check_shape(x)
-        activation, count, statistics = epilogue.activation(), x.size // layer.features, tensors[2:]
+        activation, count, statistics = epilogue.activation(context), x.size // layer.features, tensors[2:]
         if training:
             _statistics(x, 1 / count, *(batch := [empty((layer.features,)) for _ in range(2)]), axis=others)
             _track(*batch, count / (count - 1), layer.momentum, *statistics)
@@ -69,9 +69,7 @@ def batch_norm(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) ->
         y = _normalise(*inputs, using=(activation.formula, activation.numbers))
 
         def backward(dy: Array, need_dx: bool) -> Array:
-            *using, dy = activation.backward(
-                checked_dy(dy, y.shape, y), lambda: (x - mean) / (variance + layer.eps) ** 0.5 * weight + bias, y
-            )
+            dy, using = checked_dy(dy, y.shape, y), activation.gradient()
             sums = empty((layer.features,)), empty((layer.features,))
             _sums(*inputs, y, dy, *sums, layer.bias.grad, layer.weight.grad, axis=others, using=using)
             fraction = 1 / count if training else 0.0  # that each value has in the statistics

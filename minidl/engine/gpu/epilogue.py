@@ -50,7 +50,8 @@ def finish(sums: Array, bias: Array, epilogue: Epilogue, context: Context) -> tu
 
     The ``bias`` is ``None``, or has a number for each channel, or for each of the sums.
     """
-    (samples, channels, *size), ndim, pool, activation = sums.shape, sums.ndim, epilogue.pool, epilogue.activation()
+    (samples, channels, *size), ndim, pool = sums.shape, sums.ndim, epilogue.pool
+    activation = epilogue.activation(context)
     y = empty((samples, channels, *(pool.outputs[2 - ndim :] if pool else size)))
     z = empty(y.shape) if activation.keeps_x and context.backward else y  # which is then written again
     if bias is None or bias.ndim == 1:
@@ -63,7 +64,7 @@ def finish(sums: Array, bias: Array, epilogue: Epilogue, context: Context) -> tu
         _finish(sums, bias, z, y, using=using)
 
     def backward(dy: Array) -> Array:
-        formula, numbers, dy = activation.backward(dy, lambda: z, y)
+        formula, numbers = activation.gradient()
         if formula is PASS_THROUGH and not (pool or size):
             return dy
         dsums = empty((channels, samples, *size)).swapaxes(0, 1) if size else empty(y.shape)

@@ -24,7 +24,7 @@ def activated(activation: Any, context: Context, a: Array, b: Array | None) -> t
     y, z = outputs[0], outputs[1] if keep else a if b is None and activation.keeps_x else None
 
     def backward(dy: Array) -> Array:
-        formula, numbers, dy = gradient_of(activation, dy, lambda: z, y)
+        formula, numbers = gradient_of(activation)
         if formula is PASS_THROUGH:
             return dy
         apply_to_all(formula, numbers, dz := memory.empty(y.shape), z, y, dy)
@@ -37,7 +37,7 @@ def activation(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) ->
     trace = tracer(layer)
 
     def run(context: Context, x: Array) -> Result:
-        y, back = activated(trace(), context, laid_out(x, last := lies_last(x)), None)
+        y, back = activated(trace(context), context, laid_out(x, last := lies_last(x)), None)
         return Result(as_given(y, last), lambda dy, need_dx: as_given(back(matching_dy(dy, y, last)), last))
 
     return Node(run)
@@ -48,7 +48,7 @@ def residual(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> N
 
     def run(context: Context, a: Array, b: Array) -> Result:
         last = lies_last(a) or lies_last(b)
-        y, back = activated(epilogue.activation(), context, laid_out(a, last), laid_out(b, last))
+        y, back = activated(epilogue.activation(context), context, laid_out(a, last), laid_out(b, last))
         return Result(as_given(y, last), lambda dy, need_dx: [as_given(back(matching_dy(dy, y, last)), last)] * 2)
 
     return Node(run, epilogue.layers) if shapes[0] == shapes[1] else None

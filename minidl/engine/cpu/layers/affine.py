@@ -29,7 +29,7 @@ def affine(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Nod
     def run(context: Context, x: Array) -> Result | None:
         if not (tensors := values(*zip((layer.weight, layer.bias), expected))):
             return None
-        weight, bias, activation = context.kept(tensors[0]), tensors[1], epilogue.activation()
+        weight, bias, activation = context.kept(tensors[0]), tensors[1], epilogue.activation(context)
         x = laid_out(x, last=False).reshape(-1, x_shape[-1])
         y = memory.empty((len(x), len(weight)))
         z = memory.empty(y.shape) if activation.keeps_x and context.backward else None
@@ -37,7 +37,7 @@ def affine(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Nod
 
         def backward(dy: Array, need_dx: bool) -> Array:
             dy = laid_out(checked_dy(dy, y_shape, y), last=False).reshape(y.shape)
-            formula, numbers, dy = gradient_of(activation, dy, lambda: z, y)
+            formula, numbers = gradient_of(activation)
             dx, pairs = memory.empty(x.shape) if need_dx else None, [(layer.weight, weight), (layer.bias, bias)]
             add_gradients(lambda *grads: _backward(formula, dx, *grads, x, weight, numbers, z, y, dy), *pairs)
             return None if dx is None else dx.reshape(x_shape)

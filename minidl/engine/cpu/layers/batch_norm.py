@@ -31,7 +31,7 @@ def batch_norm(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) ->
         if not (tensors := values(*((tensor, (layer.features,)) for tensor in owned))):
             return None
         layer.check_shape(x)
-        (weight, bias, mean, variance), activation, x = tensors, epilogue.activation(), channels_last(x)
+        (weight, bias, mean, variance), activation, x = tensors, epilogue.activation(context), channels_last(x)
         if training:
             mean, variance = np.array(_statistics(x.reshape(-1, len(bias))), np.float32)
             layer.track(mean, variance, x.size // len(bias))
@@ -73,7 +73,7 @@ def _scaled(x: Array, terms: Array, activation: Any, learn: Callable[[Array, Arr
 
     def backward(dy: Array, need_dx: bool) -> Array:
         dy, dx = matching_dy(dy, y).reshape(rows.shape), memory.empty(rows.shape)
-        formula, numbers, dy = gradient_of(activation, dy, lambda: (rows - terms[0]) * terms[1] + terms[2], outputs)
+        formula, numbers = gradient_of(activation)
         dz, sums = dy if formula is PASS_THROUGH else dx, np.empty((2, len(_pieces(*rows.shape)), rows.shape[1]), "f")
         _sums(formula, sums, dz, rows, terms, numbers, outputs if Y in formula.inputs else None, dy)
         means = learn(*sums.sum(axis=1, dtype=np.float64))

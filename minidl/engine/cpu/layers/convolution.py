@@ -56,7 +56,8 @@ def _convolve(
     layer: Any, plan: ConvPlan, safer: ConvPlan | None, epilogue: Epilogue, context: Context, x: Array, *tensors: Array
 ) -> Result:
     """The backward pass takes the ``safer`` plan, if there is one, for a ``dy`` with an outlier."""
-    weight, bias, activation, last = context.kept(tensors[0]), tensors[1], epilogue.activation(), plan.lanes != "pixels"
+    weight, bias, last = context.kept(tensors[0]), tensors[1], plan.lanes != "pixels"
+    activation = epilogue.activation(context)
     store, prepared_shape = {} if context.prepared is None else context.prepared, passes.prepared_shape(plan)
     key = id(layer), plan.method, plan.lanes, plan.tile, prepared_shape
     prepared = store[key] if key in store else memory.empty(prepared_shape)
@@ -70,7 +71,7 @@ def _convolve(
     store[key] = prepared
 
     def backward(dy: Array, need_dx: bool) -> Array:
-        formula, numbers, dy = gradient_of(activation, matching_dy(dy, y, last), lambda: z, y)
+        dy, (formula, numbers) = matching_dy(dy, y, last), gradient_of(activation)
         way, ready = plan, prepared
         if safer and outliers.has_outlier_gradient(dy, peak_of(dy)):
             passes.prepare(way := safer, ready := memory.empty(passes.prepared_shape(safer)), weight)
@@ -94,10 +95,10 @@ def transposed_convolution(layer: Any, shapes: Sequence[Shape], following: Seque
     def run(context: Context, x: Array) -> Result | None:
         if not (tensors := values(*zip((layer.weight, layer.bias), expected))):
             return None
-        weight, bias, x, activation = context.kept(tensors[0]), tensors[1], channels_last(x), epilogue.activation()
+        weight, bias, x = context.kept(tensors[0]), tensors[1], channels_last(x)
         sums = memory.empty((len(x), *y_shape[2:], y_shape[1]))
         passes.backward(back, sums, None, None, x, None, None, None, None, weight, None, None)
-        y, activation_back = activated(activation, context, sums, bias)
+        y, activation_back = activated(epilogue.activation(context), context, sums, bias)
 
         def backward(dy: Array, need_dx: bool) -> Array:
             dy, dx = activation_back(matching_dy(dy, y)), memory.empty(x.shape)

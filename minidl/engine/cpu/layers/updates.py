@@ -1,11 +1,13 @@
 """An optimizer's formula, in one pass over memory. It rounds as NumPy does, so the built-in ones keep their bits."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from ....backend import Array
 from ...formula import FLOAT, Formula
@@ -18,7 +20,14 @@ _layout = operator.attrgetter("shape", "__class__", "dtype", "flags.c_contiguous
 
 
 def can_update(rows: Rows) -> bool:
-    return _are_usable(*[tuple(map(_layout, row)) for row in rows])
+    return _are_usable(*[tuple(map(_layout, row)) for row in rows]) and not _are_tied([row[0] for row in rows])
+
+
+def _are_tied(values: list[Array]) -> bool:
+    """Two threads would then update the same memory."""
+    if len({id(value if value.base is None else value.base) for value in values}) == len(values):
+        return False
+    return any(a[1] > b[0] for a, b in itertools.pairwise(sorted(map(byte_bounds, values))))
 
 
 @functools.lru_cache(16)
