@@ -39,6 +39,7 @@ class Formula:
                 needed.update(steps[index][1:])
         self.needed = sorted(needed)
         self.inputs = sorted({steps[index][1] for index in needed if steps[index][0] == "input"})  # that it reads
+        self.is_costly = any(steps[index][0] in FUNCTIONS for index in needed)
 
     def __repr__(self) -> str:
         return repr(([(index, self.steps[index]) for index in self.needed], self.outputs))

@@ -15,7 +15,7 @@ from ..arrays import add_gradients, as_given, channels_last, channels_second, gr
 from ..conv import choice, passes
 from ..conv.epilogue import Options
 from ..kernels.elementwise import peak_of
-from ..kernels.formulas import as_array
+from ..kernels.formulas import apply_to_all, as_array
 from ..kernels.pooling import MOST_TAPS
 from ..runtime import memory
 from .activations import activated
@@ -72,6 +72,9 @@ def _convolve(
 
     def backward(dy: Array, need_dx: bool) -> Array:
         dy, (formula, numbers) = matching_dy(dy, y, last), gradient_of(activation)
+        if formula.is_costly and need_dx:  # once, and not again for each of the two products
+            apply_to_all(formula, numbers, dz := memory.empty(y.shape), z, y, dy)
+            dy, formula = dz, PASS_THROUGH
         way, ready = plan, prepared
         if safer and outliers.has_outlier_gradient(dy, peak_of(dy)):
             passes.prepare(way := safer, ready := memory.empty(passes.prepared_shape(safer)), weight)
