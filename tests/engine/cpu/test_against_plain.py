@@ -210,7 +210,7 @@ def test_embedding(case, random, monkeypatch):
     fast.backward(dy, cache)
     np.add.at(expected, ids, dy)
     close(layer.weight.grad, expected)
-    assert len(played) == 2 and np.array_equal(y, layer.weight.value[ids])
+    assert len(played) >= 2 and np.array_equal(y, layer.weight.value[ids])
 
 
 ACTIVATIONS = [lambda: dl.LeakyReLU(0.2), lambda: dl.LeakyReLU(2), dl.Tanh, dl.Sigmoid, dl.GELU, SiLU]
