@@ -1,10 +1,12 @@
 """What the examples share: their options, their files, and ending with a message instead of a traceback."""
 
 import argparse
+import atexit
 import importlib.util
 import io
 import math
 import sys
+import time
 import warnings
 import zlib
 from pathlib import Path
@@ -33,6 +35,7 @@ def run(main):
         mpi = sys.modules.get("mpi4py.MPI")
         if sys.exception() and mpi and mpi.COMM_WORLD.size > 1:  # so that the other ranks end too, and do not wait
             importlib.import_module("mpi4py.run").set_abort_status(1)
+            atexit.register(time.sleep, 1)  # or that abort could make mpiexec drop the message
 
 
 def world():

@@ -8,6 +8,7 @@ import contextlib
 import contextvars
 import pickle
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -81,6 +82,7 @@ class Collectives:
     def _announce(self, error: BaseException) -> None:
         def give_up() -> None:
             traceback.print_exception(error)
+            time.sleep(1)  # an abort makes mpiexec drop any output that it has not yet passed on
             self.comm.Abort(1)
 
         (timer := threading.Timer(PATIENCE, give_up)).start()
