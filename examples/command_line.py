@@ -30,7 +30,7 @@ def run(main):
         print("\ninterrupted", file=sys.stderr)
         sys.exit(130)
     except (ValueError, OSError, RuntimeError, ImportError, FloatingPointError, MemoryError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit("\n".join([f"error: {error}", *getattr(error, "__notes__", ())]))
     finally:
         mpi = sys.modules.get("mpi4py.MPI")
         if sys.exception() and mpi and mpi.COMM_WORLD.size > 1:  # so that the other ranks end too, and do not wait

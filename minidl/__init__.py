@@ -1,5 +1,8 @@
 """minidl: a small deep-learning framework with hand-written backward passes, and convolution by im2col and by FFT."""
 
+import contextlib
+import importlib.metadata
+
 from . import data, engine, layers, models, plots
 from .backend import array_module, to_numpy
 from .checking import GradientError, gradcheck
@@ -29,3 +32,7 @@ __all__ = [
     "sigmoid_loss", "softmax", "softmax_loss", "synchronize", "to_device", "to_numpy",
 ]  # fmt: skip
 __all__ += layers.__all__
+
+__version__ = "unknown"  # in a clone that has not been installed
+with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+    __version__ = importlib.metadata.version("minidl")

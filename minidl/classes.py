@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from .backend import to_numpy
-from .data.dataset import Dataset, class_numbers
+from .data.dataset import Dataset
+from .data.naming import class_numbers
 from .devices import in_type, move
 from .engine import uncompiled
 from .layers.base import Layer
@@ -60,10 +61,11 @@ def names_to_train(net: Layer, train: Dataset) -> list[str] | None:
     found = class_numbers(names, known)
     if max(found) < 0:  # another task altogether
         return names
-    present = set(np.unique(to_numpy(train.y)).tolist()) if train.y.ndim == 1 else range(len(names))
+    listed = not train.makes_targets and train.y.ndim == 1
+    present = set(np.unique(to_numpy(train.y)).tolist()) if listed else range(len(names))
     new = [name for i, name in enumerate(names) if found[i] < 0 and i in present]
-    device, dtype = placement(net, train.x)
-    outputs = max((*net(in_type(move(train.x[:1], device), dtype)).shape, 1)[1], 2)  # one output can score two classes
+    device, dtype = placement(net, sample := train.take(slice(1))[0])
+    outputs = max((*net(in_type(move(sample, device), dtype)).shape, 1)[1], 2)  # one output can score two classes
     if len(known) > outputs:
         return names  # for a new head
     if len(known) + len(new) > outputs:

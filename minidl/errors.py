@@ -28,6 +28,12 @@ def require_images(x: Array) -> None:
         raise ValueError(f"expected images of shape (N, C, H, W), got shape {x.shape}{hint}")
 
 
+def require_channels_first(x: Array) -> None:
+    """For a batch of pictures, none of which is only one or three pixels wide."""
+    if x.ndim == 4 and x.shape[3] in (1, 3) and min(x.shape[1:3]) > 3:
+        raise ValueError(f"shape {x.shape} has the channels last: pass x.transpose(0, 3, 1, 2)")
+
+
 def require_maps(x: Array) -> None:
     if x.ndim < 3:
         raise ValueError(f"expected images (N, C, H, W) or signals (N, C, L), got shape {x.shape}")
@@ -77,7 +83,10 @@ def wrong_padding(padding: Any, stride: Any) -> ValueError:
     if padding == "same":
         return ValueError(f'padding "same" needs stride 1, got stride {stride}')
     if isinstance(padding, str):
-        return ValueError(f'padding must be a whole number, (h, w), "same" or "valid", got {padding!r}')
+        return ValueError(
+            f'padding must be a whole number, (h, w), "same" or "valid", got {padding!r}. It adds zeros: for other '
+            'kinds, pad first, as with Pad(1, "reflect")'
+        )
     return ValueError(
         f"padding is the same on both sides of an axis, got {padding!r}: for different sides, put a Pad layer "
         "first, with one (before, after) for each axis"
@@ -93,9 +102,13 @@ def wrong_label(labels: Array, bad: Array, classes: int) -> ValueError:
 def wrong_labels_shape(labels: Array, logits_shape: tuple[int, ...], ignore: int | None) -> ValueError:
     also, hint = "" if ignore is not None else f" or {logits_shape}", ""
     if len(logits_shape) > 2 and labels.shape in (logits_shape[:1], logits_shape[:-1]):
-        hint = "; is a Flatten() missing?" if labels.ndim == 1 else "; the classes must be along axis 1 of the logits"
+        hint = "; is a Flatten() missing?" if labels.ndim == 1 else f"; {classes_second(len(logits_shape))}"
     expected = (logits_shape[0], *logits_shape[2:])
     return ValueError(f"expected labels of shape {expected}{also}, got {labels.shape}{hint}")
+
+
+def classes_second(ndim: int) -> str:
+    return f"the classes must be along axis 1 of the logits, where Permute{0, ndim - 1, *range(1, ndim - 1)} puts them"
 
 
 def no_gradient(layer: Any) -> TypeError:

@@ -44,7 +44,8 @@ def conv2d(
         raise ValueError(f'layout must be "NCHW" or "NHWC", got {layout!r}')
     (x, weight, bias), whole = _common_type(x=x, weight=weight, bias=bias)
     if x.ndim != 4 or weight.ndim != 4 or weight.size == 0:
-        raise ValueError(f"expected 4-D x and weight in {layout} layout, got shapes {x.shape} and {weight.shape}")
+        hint = "; for a grey image: conv2d(image[None, None], kernel[None, None])[0, 0]" * (2 in (x.ndim, weight.ndim))
+        raise ValueError(f"expected 4-D x and weight in {layout} layout, got shapes {x.shape} and {weight.shape}{hint}")
     if layout == "NHWC":
         x, weight = x.transpose(0, 3, 1, 2), weight.transpose(0, 3, 1, 2)
     if len(weight) % require_int("groups", groups):

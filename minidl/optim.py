@@ -17,8 +17,9 @@ class Optimizer:
     """Holds the parameters, counts the steps, and keeps one array for each name in ``slots`` beside each parameter."""
 
     weight_decay = 0.0
+    __setstate__ = optim_state.unpickle
 
-    def __init__(self, params: Params, lr: Rate, slots: tuple[str, ...], clip: float | None = None):
+    def __init__(self, params: Params, lr: Rate, slots: tuple[str, ...] = (), clip: float | None = None):
         self.groups = optim_state.checked_groups(self, params)
         self.params: list[Parameter] = [parameter for group in self.groups for parameter in group["params"]]
         self.lr = lr if callable(lr) else require_float("lr", lr)
@@ -76,22 +77,36 @@ class Optimizer:
 
 
 class SGD(Optimizer):
-    """``velocity = momentum * velocity + grad + weight_decay * value``, then ``value -= lr * velocity``."""
+    """``velocity = momentum * velocity + grad + weight_decay * value``, then ``value -= lr * velocity``.
+
+    With ``nesterov`` it looks ahead, and steps by the velocity that the same gradient would give once more.
+    """
 
     elementwise = True
 
     def __init__(
-        self, params: Params, lr: Rate, momentum: float = 0, weight_decay: float = 0, *, clip: float | None = None
+        self,
+        params: Params,
+        lr: Rate,
+        momentum: float = 0,
+        weight_decay: float = 0,
+        *,
+        nesterov: bool = False,
+        clip: float | None = None,
     ):
         self.momentum = require_float("momentum", momentum, high=1)
         self.weight_decay = require_float("weight_decay", weight_decay)
+        self.nesterov = bool(nesterov)
+        if nesterov and not momentum:
+            raise ValueError("nesterov needs a momentum above 0, such as momentum=0.9")
         super().__init__(params, lr, ("velocity",), clip)
 
     def update(self, lr: float, decay: float, value: Array, grad: Array, *state: Array) -> None:
         (velocity,) = state
+        grad = grad + decay * value if decay else grad
         velocity *= self.momentum
-        velocity += grad + decay * value if decay else grad
-        value -= lr * velocity
+        velocity += grad
+        value -= lr * (grad + self.momentum * velocity if self.nesterov else velocity)
 
 
 class Adam(Optimizer):

@@ -7,6 +7,7 @@ import numpy as np
 
 from .backend import Array, array_module, device_for, to_numpy
 from .devices import device_of, move
+from .layers.assignment import writable
 from .layers.state import matching_state
 from .layers.tensors import Parameter
 from .validation import require_float, require_int
@@ -57,6 +58,12 @@ def follow(value: Array, state: dict[str, Array]) -> None:
     """Bring the state to the device and the float type of its parameter's ``value``."""
     with device_for(value):
         state.update({k: move(a, device_of(value)).astype(value.dtype, copy=False) for k, a in state.items()})
+
+
+def unpickle(optimizer: Any, attributes: dict[str, Any]) -> None:
+    vars(optimizer).update(attributes)
+    for state in attributes.get("_state", ()):
+        state.update({slot: writable(array) for slot, array in state.items()})
 
 
 def saved(optimizer: Any) -> dict[str, Array]:

@@ -12,6 +12,7 @@ import numpy as np
 from .backend import Array, to_numpy
 from .classes import matched, output_names
 from .data.dataset import Dataset
+from .errors import require_channels_first
 from .layers.base import Layer
 from .layers.convolution import Conv
 from .layers.transposed import ConvTranspose
@@ -51,7 +52,10 @@ def curves(runs: Sequence[Record] | Mapping[str, Sequence[Record]], path: PathLi
 def confusion(net: Layer, dataset: Dataset, path: PathLike | None = None, *, mistakes: int = 24) -> Any:
     """How often each class is taken for each other, beside the images that the net gets most confidently wrong."""
     dataset = matched(labelled(dataset), output_names(net))
-    probabilities, labels = softmax(predict(net, dataset.x)), to_numpy(dataset.y)
+    probabilities = softmax(predict(net, dataset))
+    labels = np.concatenate(
+        [to_numpy(y) for _, y in dataset.batches(64)] if dataset.makes_targets else [to_numpy(dataset.y)]
+    )
     if probabilities.ndim != 2:
         raise ValueError(f"confusion needs one class for each sample, but the outputs have shape {probabilities.shape}")
     check_labels(labels, probabilities.shape)
@@ -59,7 +63,7 @@ def confusion(net: Layer, dataset: Dataset, path: PathLike | None = None, *, mis
     count, given = probabilities.shape[1], dataset.classes or output_names(net)
     names = [_escaped(given[i] if i < len(given) else str(i)) for i in range(count)]
     matrix = np.bincount(truth * count + guess, minlength=count**2).reshape(count, count)
-    wrong = np.flatnonzero(truth != guess) if dataset.x.ndim == 4 else np.array([], int)
+    wrong = np.flatnonzero(truth != guess) if len(dataset.input_shape) == 4 else np.array([], int)
     worst = wrong[np.argsort(probabilities[wrong, truth[wrong]])][:mistakes]
 
     figure = new_figure(12 if len(worst) else 6, 5.5)
@@ -78,7 +82,7 @@ def confusion(net: Layer, dataset: Dataset, path: PathLike | None = None, *, mis
     if len(worst):
         panels[1].suptitle("the worst mistakes: true → predicted")
         titles = [f"{names[truth[i]]} → {names[guess[i]]}\n{probabilities[i].max():.0%}" for i in worst]
-        _grid(panels[1], [to_numpy(dataset.x[int(i)]) for i in worst], titles)
+        _grid(panels[1], [to_numpy(dataset.take(slice(i, i + 1))[0][0]) for i in worst], titles)
     return _finish(figure, path)
 
 
@@ -110,8 +114,7 @@ def images(x: Array, titles: Sequence[object] = (), path: PathLike | None = None
     """
     given, x = to_numpy(x).shape, to_numpy(x).astype(np.float64)
     x = x[:, None] if x.ndim == 3 else x
-    if x.ndim == 4 and x.shape[3] in (1, 3) and min(x.shape[1:3]) > 3:
-        raise ValueError(f"shape {given} has the channels last: pass x.transpose(0, 3, 1, 2)")
+    require_channels_first(x)
     if x.ndim == 4 and x.shape[1] not in (1, 3) and not isinstance(titles, str):
         titles = [f"{t}, {c}" for t in titles for c in range(x.shape[1])] if len(titles) == len(x) else titles
         x = x.reshape(-1, 1, *x.shape[2:])

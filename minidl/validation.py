@@ -40,7 +40,8 @@ def as_numbers(x: Any, name: str = "x") -> Array:
     """``x`` as an array of real numbers, on the device where it is."""
     x = x if on_gpu(x) or isinstance(x, np.lib.mixins.NDArrayOperatorsMixin) else np.asarray(x)  # or a duck array
     if x.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, got {x.dtype}")
+        hint = '; for a pandas table with columns of several types, use .to_numpy("float32")' * (x.dtype == object)
+        raise TypeError(f"{name} must hold real numbers, got {x.dtype}{hint}")
     return x
 
 

@@ -45,5 +45,10 @@ LAYERS = {
     "ResNetBlock": (lambda: dl.ResNetBlock(dl.Sequential(conv1=dl.Conv(4, 2, 1)), dl.Conv(4, 2, 1)), IMAGES),
     "Scale": (lambda: dl.Scale(4, start=0.5), IMAGES),
     "Normalize": (lambda: dl.Normalize((1, 0.5, 0, -2), (0.2, 1, 2, 3)), IMAGES),
+    "SiLU": (dl.SiLU, IMAGES),
+    "Product": (lambda: dl.Product(dl.Sequential(), dl.Sequential(dl.GlobalAvgPool(), dl.Reshape(-1, 1, 1))), IMAGES),
+    "GroupNorm": (lambda: dl.GroupNorm(2, 4, eps=1e-3), IMAGES),
+    "Permute": (lambda: dl.Permute(0, 2, 3, 1), IMAGES),
+    "Upsample in linear mode": (lambda: dl.Upsample((2, 3), mode="linear"), IMAGES),
     "Frozen": (lambda: dl.Frozen(dl.BatchNorm(4)), IMAGES),
 }

@@ -67,6 +67,19 @@ def check_the_result_is_one_processs():
         agreed(found, pairs[0][0].classes)
 
 
+def check_data_that_is_read_and_on_step():
+    data, seen = small_data(21), []
+    lazy = dl.Dataset(range(21), data.y, read=lambda keys: np.stack([data.x[key] for key in keys]))
+    for each, comm in (lazy, COMM), (data, None):
+        net, optimizer = start(steady_net, seed=0)
+
+        def watch(loss, net=net):
+            seen.append([loss, net[0].weight.grad.sum()])
+
+        fit(net, optimizer, each, each[:1], batch_size=2, epochs=1, comm=comm, on_step=watch)
+    close(seen[:10], seen[10:], 1e-9)
+
+
 def check_ranks_draw_apart_and_end_alike():
     noise = []
     net, optimizer = start(lambda: dl.Sequential(small_net(), dl.BatchNorm(3)))

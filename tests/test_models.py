@@ -49,9 +49,34 @@ def torch_convnext(F, w, x):
     return F.linear(norm(x.mean((2, 3)), "head.norm"), w["head.fc.weight"], w["head.fc.bias"])
 
 
-@pytest.mark.parametrize(
-    "name, oracle", [("timm/resnet18.a1_in1k", torch_resnet18), ("timm/convnext_atto.d2_in1k", torch_convnext)]
-)
+def torch_efficientnet(F, w, x):
+    def unit(x, conv, norm, stride=1):
+        weight = w[f"{conv}.weight"]
+        x = F.conv2d(x, weight, None, stride, weight.shape[3] // 2, groups=x.shape[1] // weight.shape[1])
+        return F.batch_norm(x, *(w[f"{norm}.{name}"] for name in ("running_mean", "running_var", "weight", "bias")))
+
+    def excited(x, at):
+        gate = F.silu(F.conv2d(x.mean((2, 3), keepdim=True), w[at + "conv_reduce.weight"], w[at + "conv_reduce.bias"]))
+        return x * F.conv2d(gate, w[at + "conv_expand.weight"], w[at + "conv_expand.bias"]).sigmoid()
+
+    x = F.silu(unit(F.silu(unit(x, "conv_stem", "bn1", 2)), "blocks.0.0.conv_dw", "blocks.0.0.bn1"))
+    x = unit(excited(x, "blocks.0.0.se."), "blocks.0.0.conv_pw", "blocks.0.0.bn2")
+    for stage, (depth, stride) in enumerate([(2, 2), (2, 2), (3, 2), (3, 1), (4, 2), (1, 1)], 1):
+        for block, at in ((block, f"blocks.{stage}.{block}.") for block in range(depth)):
+            y = F.silu(unit(x, at + "conv_pw", at + "bn1"))
+            y = F.silu(unit(y, at + "conv_dw", at + "bn2", 1 if block else stride))
+            x = unit(excited(y, at + "se."), at + "conv_pwl", at + "bn3") + (x if block else 0)
+    return F.linear(F.silu(unit(x, "conv_head", "bn2")).mean((2, 3)), w["classifier.weight"], w["classifier.bias"])
+
+
+ORACLES = {
+    "timm/resnet18.a1_in1k": torch_resnet18,
+    "timm/convnext_atto.d2_in1k": torch_convnext,
+    "timm/efficientnet_b0.ra_in1k": torch_efficientnet,
+}
+
+
+@pytest.mark.parametrize("name, oracle", ORACLES.items())
 def test_real_weights_on_real_photographs(name, oracle, photos):
     torch, path = (
         pytest.importorskip("torch"),
@@ -61,8 +86,8 @@ def test_real_weights_on_real_photographs(name, oracle, photos):
         net = dl.load(path, into=dl.models.resnet18())
     else:  # as the docs build it
         samples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "pretrained.md").read_text("utf-8"), re.S)
-        exec(next(code for code in samples if "convnext_atto" in code), variables := {"dl": dl})
-        net = variables["convnext"]
+        exec(next(code for code in samples if name in code), variables := {"dl": dl})
+        net = variables[oracle.__name__.removeprefix("torch_")]
     x, model = np.stack([dl.data.read_photo(photo) for photo in photos.values()]), dl.models.for_photos(net)
     normalised = (x.T.swapaxes(2, 3) - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     weights = {key: torch.from_numpy(value).double() for key, value in load_file(path).items()}

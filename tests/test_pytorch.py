@@ -1,12 +1,18 @@
 """Whole training steps beside PyTorch's."""
 
+import re
+
 import numpy as np
 import pytest
-from helpers import CONVS, close, normal
+from helpers import CONVS, ROOT, close, normal
 
 import minidl as dl
 
-OPTIMIZERS = {"SGD": {"lr": 0.05, "momentum": 0.9, "weight_decay": 0.01}, "Adam": {"lr": 0.01}, "AdamW": {"lr": 0.01}}
+OPTIMIZERS = {
+    "SGD": {"lr": 0.05, "momentum": 0.9, "weight_decay": 0.01, "nesterov": True},
+    "Adam": {"lr": 0.01},
+    "AdamW": {"lr": 0.01},
+}
 
 
 @pytest.mark.parametrize("conv, name", list(zip(CONVS, OPTIMIZERS)))
@@ -62,6 +68,11 @@ def twins(nn):
     yield dl.BatchNorm(3, eps=0.01, momentum=0.3), nn.BatchNorm1d(3, 0.01, 0.3), (4, 3, 6)
     yield dl.Upsample(3), nn.Upsample(scale_factor=3), (2, 3, 4)
     yield dl.FFTConv(3, 2, (5,), dilation=2), nn.Conv1d(3, 2, 5, dilation=2), (2, 3, 20)
+    yield dl.SiLU(), nn.SiLU(), (4, 50)
+    yield dl.GroupNorm(2, 6, eps=1e-3), nn.GroupNorm(2, 6, 1e-3), (3, 6, 4, 5)
+    yield dl.GroupNorm(1, 4), nn.GroupNorm(1, 4), (3, 4)
+    for mode, scale, shape in ("linear", (4,), (5,)), ("bilinear", (2, 3), (4, 1)), ("trilinear", (1, 2, 5), (2, 3, 4)):
+        yield dl.Upsample(scale, mode="linear"), nn.Upsample(scale_factor=scale, mode=mode), (2, 3, *shape)
     yield dl.Embedding(4, 3), nn.Embedding(4, 3), (3, 5)
 
 
@@ -137,3 +148,33 @@ def test_groups_and_clipping(name):
         optimizer.step(), twin.step()
     for parameter, expected in zip(ours, theirs):
         close(parameter.value, expected.detach().numpy(), 1e-10)
+
+
+def test_the_recipe_for_a_gan():
+    torch = pytest.importorskip("torch")
+    samples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "generative.md").read_text("utf-8"), re.S)
+    exec(next(code for code in samples if "def gan_step" in code), recipe := {"dl": dl, "np": np})
+    nn, ours, theirs = torch.nn, [], []
+    for outputs in 4, 1:
+        ours.append(dl.Sequential(dl.Affine(4, 5), dl.BatchNorm(5), dl.Tanh(), dl.Affine(5, outputs)).astype(float))
+        theirs.append(nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1d(5), nn.Tanh(), nn.Linear(5, outputs)).double())
+        ours[-1].load_state_dict(theirs[-1].state_dict())
+    optimizers = [dl.SGD(net.parameters(), 0.1, 0.5) for net in ours]
+    (generator, critic), twins = theirs, [torch.optim.SGD(net.parameters(), 0.1, 0.5) for net in theirs]
+
+    def loss(images, label):
+        return nn.functional.binary_cross_entropy_with_logits(critic(images), torch.full((8, 1), label).double())
+
+    for step in range(3):
+        real, noise = normal(2, 8, 4, seed=step, dtype=float)
+        recipe["gan_step"](*ours, *optimizers, real, noise)
+        fake = generator(torch.from_numpy(noise))
+        twins[1].zero_grad()
+        (loss(torch.from_numpy(real), 1) + loss(fake.detach(), 0)).backward()
+        twins[1].step()
+        twins[0].zero_grad()
+        loss(fake, 1).backward()
+        twins[0].step()
+    for net, twin in zip(ours, theirs):
+        for name, value in net.state_dict().items():
+            close(value, twin.state_dict()[name].numpy(), 1e-9)

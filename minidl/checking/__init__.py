@@ -11,7 +11,7 @@ from ..layers.base import Layer, checked_forward
 from ..layers.tracing import duplicate, trace
 from ..randomness import replayed
 from ..validation import as_numbers
-from .accidents import bare_arrays, widening_layer
+from .accidents import bare_arrays, random_in_eval_mode, widening_layer
 from .contract import check_contract
 from .differences import compare
 from .trial import GradientError, LossLayer, Trial, input_names, is_several, parts, widened
@@ -52,7 +52,12 @@ def gradcheck(subject: Layer | Callable[..., Any], x: Array, target: Array = Non
         raise TypeError(f"call gradcheck(layer, x) or gradcheck(loss_function, y, target), got {subject!r}")
 
     # In a copy of the context, so that a Ctrl-C cannot leave NumPy's warnings switched off.
-    report = contextvars.copy_context().run(replayed, _check_inside_out, name, layer, x)
+    try:
+        report = contextvars.copy_context().run(replayed, _check_inside_out, name, layer, x)
+    except (TypeError, AttributeError) as error:
+        if "'Parameter'" in str(error):  # as in Python's own message for 2 * self.gain or self.weight.T
+            error.args = (f"{error}. A Parameter is no array: compute with its .value",)
+        raise
     return replace(report, notes=(*report.notes, *_accidents(subject, x))) if isinstance(subject, Layer) else report
 
 
@@ -66,7 +71,8 @@ def _check_inside_out(name: str, layer: Layer, x: Any) -> Report:
             _check(where, visit.layer, widened(visit.layer, visit.x), visit.training)
     whole = [name for name, part in zip(input_names(x), parts(x)) if part.dtype.kind != "f"]
     notes = [f"{name} is whole numbers, and has no gradient" for name in whole]
-    return Report(name, _check(name, layer, x, training=True), tuple(notes))
+    errors = _check(name, layer, x, training=True)
+    return Report(name, errors, (*notes, *random_in_eval_mode(layer, x)))
 
 
 def _accidents(net: Layer, x: Any) -> list[str]:

@@ -2,18 +2,20 @@
 
 import collections
 import contextlib
+import copy
+import functools
 import types
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from ..backend import Array, on_gpu
+from ..backend import Array, on_gpu, to_numpy
 from ..engine import switched_off
 from ..layers.base import Layer, checked_forward
 from ..layers.tensors import Buffer
 from ..layers.tracing import duplicate, trace
-from ..randomness import replayed
+from ..randomness import replayed, seed
 from .trial import packed_like, parts
 
 SAVED_FACTS = "classes", "input_shape", "notes"
@@ -31,6 +33,21 @@ def widening_layer(net: Layer, x: Any) -> str | None:
             cure = f"make its {wide[0]} float32" if wide else "look for a new array or a scalar such as np.sqrt(2)"
             return f"{f'layer {name}, ' if name else ''}{type(layer).__name__} turns float32 into float64: {cure}"
     return None
+
+
+def random_in_eval_mode(net: Layer, x: Any) -> list[str]:
+    """A note on the first layer whose output depends on the generator even then."""
+    runs = []
+    for number in range(2):
+        seed(number)
+        twin = duplicate(net)
+        with contextlib.suppress(Exception):  # a layer may be only for training
+            runs.append(trace([("", twin), *twin.sublayers()], functools.partial(twin, copy.deepcopy(x))))
+    for first, second in zip(*runs) if len(runs) == 2 else ():
+        if [to_numpy(a).tobytes() for a in arrays_in(first.y)] != [to_numpy(a).tobytes() for a in arrays_in(second.y)]:
+            what = f"layer {first.name}, " * bool(first.name) + type(first.layer).__name__
+            return [f"{what} is random in eval mode too. If it should not be, as for dropout, ask is_training()"]
+    return []
 
 
 def _is_float64(array: Any) -> bool:

@@ -43,13 +43,18 @@ def check_contract(trial: Trial) -> dict[str, Array]:
     return gradients
 
 
+def ignores_dy(trial: Trial, name: str) -> bool:
+    """Whether some of that tensor's gradient is left when ``dy`` is 0."""
+    return not isinstance(trial.layer, LossLayer) and bool(_gradients(trial, "backward", times=0)[name].any())
+
+
 def _gradients(
-    trial: Trial, method: str, start: dict[str, float] | None = None, interrupted: bool = False
+    trial: Trial, method: str, start: dict[str, float] | None = None, interrupted: bool = False, times: int = 1
 ) -> dict[str, Array]:
     """One forward and one backward, with each ``grad`` at ``start`` and an eye on what must not change."""
     for name, parameter in trial.parameters.items():
         parameter.grad = trial.device_copy(np.full(parameter.value.shape, (start or {}).get(name, 0.0)))
-    x, dy = trial.fresh_x(), trial.fresh_dy()
+    x, dy = trial.fresh_x(), trial.fresh_dy(times)
     inputs = {"x": x} | {f"{name}.value": parameter.value for name, parameter in trial.parameters.items()}
     with _unchanged("forward", inputs):
         y, cache = trial.forward(x)
@@ -58,7 +63,15 @@ def _gradients(
         with _unchanged("a second forward", {f"the first call's {name}": item for name, item in kept.items()}):
             _interrupt(trial)
     with _unchanged(method, inputs | {"dy": dy} | kept):
-        dx = getattr(trial.layer, method)(dy, cache)
+        try:
+            dx = getattr(trial.layer, method)(dy, cache)
+        except ValueError as error:
+            for name, parameter in trial.parameters.items():  # NumPy's message for += lists the shapes
+                if f"{parameter.value.shape}{parameter.value.shape[::-1]}".replace(" ", "") in str(error).replace(
+                    " ", ""
+                ):
+                    raise GradientError(f"what is added to {name}.grad is transposed: {error}") from error
+            raise
 
     gradients = {name: to_numpy(parameter.grad).copy() for name, parameter in trial.parameters.items()}
     if method == "backward":
@@ -69,7 +82,8 @@ def _gradients(
     for name, gradient in gradients.items():
         if gradient.shape != trial.point[name].shape:
             label = "dx" if name in trial.inputs else f"{name}.grad"
-            raise GradientError(f"{label} has shape {gradient.shape}, but {name} has shape {trial.point[name].shape}")
+            hint = ": is it transposed?" * (gradient.shape[::-1] == (shape := trial.point[name].shape))
+            raise GradientError(f"{label} has shape {gradient.shape}, but {name} has shape {shape}{hint}")
     return gradients
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backend import Array
+from .contract import ignores_dy
 from .trial import INPUT, GradientError, Trial, typical
 
 TOLERANCE = 1e-6  # relative to the size of the gradient
@@ -61,6 +62,11 @@ def _explain(trial: Trial, name: str, gradient: Array, step: float, noise: float
     )
     if not gradient.any():
         return f"{message} It is zero everywhere: is it ever computed?"
+    if ignores_dy(trial, name):
+        return f"{message} It is not 0 when dy is 0: has a * dy been left out?"
+    square = gradient.ndim > 1 and gradient.shape[-1] == gradient.shape[-2]
+    if square and np.abs(gradient.mT.ravel()[indices] - true).max() <= 1e-4 * np.abs(true).max():
+        return f"{message} It is the transpose of the true gradient."
     if name in trial.parameters and any(len(np.unique(trial.point[x])) < trial.point[x].size for x in trial.whole):
         message += " If backward does grad[ids] += dy, a repeated id counts only once: use np.add.at(grad, ids, dy)."
     if np.abs(true).max() <= noise:

@@ -33,10 +33,10 @@ class LossLayer(Layer):
         result = self.function(x, self.target.copy())
         if not (isinstance(result, tuple) and len(result) == 2) or to_numpy(result[0]).ndim or result[1] is None:
             raise TypeError("a loss function must return (one number, gradient)")
-        return array_module(x).asarray(result[0]), result[1]
+        return array_module(self.target).asarray(result[0]), result[1]
 
-    def backward(self, dy: Array, gradient: Array) -> Array:
-        return dy * gradient
+    def backward(self, dy: Array, gradient: Any) -> Any:
+        return packed_like(gradient, (dy * part for part in parts(gradient)))
 
 
 def is_several(item: Any) -> bool:

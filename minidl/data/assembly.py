@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..backend import Array
-from .dataset import Dataset, class_numbers
+from .dataset import Dataset
 from .images import conform
+from .naming import class_numbers
 from .parts import Part, check_size, natural
 
 MOST_NUMBERED_CLASSES = 1000

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..backend import Array, array_module
 from ..devices import on_its_device
-from ..errors import require_images
+from ..errors import require_channels_first, require_images
 from ..randomness import uniform
 from ..validation import as_floats, as_numbers, require_float
 
@@ -67,8 +67,8 @@ class RandomAffine:
     """Turn, move and zoom each image of a batch by its own random amounts.
 
     Each is uniform: within ``±degrees``, within ``±shift`` pixels along each axis, and within ``1 ± scale``. With
-    ``flip``, half of the images are mirrored. Beyond an image's edges are zeros; or, if a target moves with it, the
-    mirror images of both, so that no label is made up.
+    no turn or zoom, a whole ``shift`` moves by whole pixels. With ``flip``, half of the images are mirrored. Beyond
+    an image's edges are zeros; or, if a target moves with it, the mirror images of both, so that no label is made up.
     """
 
     def __init__(
@@ -98,21 +98,23 @@ class RandomAffine:
         """The moved images. Given targets ``y``, ``(N, H, W)`` or ``(N, C, H, W)``, both."""
         x = as_floats(x)
         require_images(x)
+        require_channels_first(x)
         turn, down, across, zoom = (2 * uniform((4, len(x)), like=x) - 1).astype(x.dtype)  # each (N,)
-        angle = turn * math.radians(self.degrees)
-        motion = Motion(x.shape[2:], angle, down * self.shift, across * self.shift, 1 + zoom * self.scale)
+        whole = not (self.degrees or self.scale or self.shift % 1)  # then nothing is blurred
+        down, across = ((way * self.shift).round() if whole else way * self.shift for way in (down, across))
+        motion = Motion(x.shape[2:], turn * math.radians(self.degrees), down, across, 1 + zoom * self.scale)
         if self.flip:
             coins = uniform((2, len(x)), like=x) - 0.5
             rows, cols = (coin if wanted else 1 for coin, wanted in zip(coins, FLIPS[self.flip]))
             motion = motion._replace(mirror=(rows, cols))
         if not self.move_targets or (y is None and motions.get(None) is None):
-            return motion.apply(x) if y is None else (motion.apply(x), y)
+            return motion.apply(x, whole) if y is None else (motion.apply(x, whole), y)
         motion = motion._replace(reflect=True, same_view=self.move_targets == "same view")
         if y is None:
             motions.get().append(motion)
-            return motion.apply(x)
+            return motion.apply(x, whole)
         y = as_numbers(y, "y")
-        return motion.apply(x), motion.apply_to_targets(y)
+        return motion.apply(x, whole), motion.apply_to_targets(y)
 
 
 def _reflected(place: Array, size: int) -> Array:

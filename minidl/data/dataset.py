@@ -1,7 +1,9 @@
-"""Samples held in memory."""
+"""Samples that are held in memory, or read a batch at a time."""
 
-import unicodedata
-from collections.abc import Iterator, Sequence
+import functools
+import operator
+import os
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,28 +13,42 @@ from ..devices import device_of, move, on_its_device, resolve_device, using
 from ..errors import raw_pixels
 from ..randomness import rng
 from ..validation import as_floats, as_numbers, require_float, require_int
+from .keys import as_keys, needs_two_arguments, pick
+from .naming import class_numbers, numbered, renumbered
 
 
 class Dataset:
-    """Inputs ``x``, their labels or targets ``y``, and the names of the ``classes``."""
+    """Inputs ``x``, their labels or targets ``y``, and the names of the ``classes``.
+
+    With ``read``, ``x`` holds only keys, such as paths, and ``read(x)`` makes a batch's inputs from its keys. A
+    ``read(x, y)`` makes the targets too, so ``y`` may then be keys as well.
+    """
+
+    read: Callable[..., Any] | None = None
+    _reads_targets = False
 
     @on_its_device
-    def __init__(self, x: Array, y: Array = None, classes: Sequence[str] | None = None):
-        x = as_numbers(x)
-        if x.dtype == np.uint8:
-            raise raw_pixels(x)
+    def __init__(
+        self, x: Any, y: Any = None, classes: Sequence[str] | None = None, *, read: Callable[..., Any] | None = None
+    ):
+        if read is not None and not callable(read):
+            raise TypeError(f"read must be a function, which makes a batch from its keys, got {read!r}")
+        self.read, self._reads_targets = read, read is not None and needs_two_arguments(read)
+        x = _as_inputs(x) if read is None else as_keys(x)
         if x.ndim == 0:
-            raise ValueError("x must hold samples along its first axis, got a single number")
+            raise ValueError(f"x must be a list or an array, with an item for each sample, got {x.item()!r}")
         if isinstance(classes, str):
             raise TypeError(f"classes must be a list of names, got the text {classes!r}")
-        if y is not None:
-            y, classes = _numbered(y, classes)
+        if y is not None and self._reads_targets:
+            y = as_keys(y)
+        elif y is not None:
+            y, classes = numbered(y, classes)
             y = move(as_numbers(y, "y"), device_of(x))
-            if y.shape[:1] != x.shape[:1]:
-                raise ValueError(f"x has {len(x)} samples but y has shape {y.shape}")
             if y.ndim > 2 and y.dtype == np.uint8:
                 raise raw_pixels(y, "y")
-        self.x, self.y = x if x.dtype.kind in "iu" else as_floats(x), y
+        if y is not None and y.shape[:1] != x.shape[:1]:
+            raise ValueError(f"x has {len(x)} samples but y has shape {y.shape}")
+        self.x, self.y = x, y
         self.classes = None if classes is None else [str(name) for name in classes]
 
     def __len__(self) -> int:
@@ -45,53 +61,88 @@ class Dataset:
             if positions.ndim != 1:
                 raise TypeError(f"index a Dataset with a slice or a list, got {index!r}; one sample is dataset.x[i]")
             index = move(positions, device_of(self.x))
-        return Dataset(*self.take(index), self.classes)
+        with using(device_of(self.x)):
+            return self._with(pick(self.x, index), pick(self.y, index), self.classes, self.read)
 
     def __repr__(self) -> str:
-        labels = None if self.y is None else self.y.shape
-        return f"Dataset(x={self.x.shape}, y={labels}, classes={self.classes and len(self.classes)})"
+        labels, read = None if self.y is None else self.y.shape, ", read=..." if self.read else ""
+        return f"Dataset(x={self.x.shape}, y={labels}, classes={self.classes and len(self.classes)}{read})"
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """That of all its inputs as one array, if they are like the first."""
+        return len(self), *self.take(slice(1))[0].shape[1:]
+
+    @property
+    def has_own_batches(self) -> bool:
+        return getattr(self.batches, "__func__", None) is not Dataset.batches
+
+    @property
+    def makes_targets(self) -> bool:
+        """Whether a batch's targets can differ from its part of ``y``."""
+        return self._reads_targets or self.has_own_batches
 
     def take(self, index: Any) -> tuple[Array, Array]:
         """``(x, y)`` at an index that is already checked and on their device."""
         with using(device_of(self.x)):
-            return self.x[index], None if self.y is None else self.y[index]
+            x, y = self.x[index], None if self.y is None else self.y[index]
+            if self.read is None:
+                return x, y
+            if len(self) and not len(x):  # a user's function need not cope with no keys
+                x, y = self.take(slice(1))
+                return x[:0], None if y is None else y[:0]
+            try:
+                batch = self._read(x.copy(), None if y is None else y.copy())
+            except Exception as error:
+                keys = f"the keys {x.tolist()}" if x.ndim == 1 else f"rows {np.arange(len(self))[index].tolist()} of x"
+                error.add_note(f"This was while reading {keys}")
+                raise
+        return batch.x, batch.y
+
+    def _read(self, keys: Array, labels: Array) -> "Dataset":
+        assert self.read
+        made = self.read(keys, labels) if self._reads_targets else self.read(keys)
+        if (isinstance(made, tuple) and len(made) == 2) != self._reads_targets:
+            raise TypeError("read(x) must return one array, and read(x, y), with two required arguments, a pair")
+        x, y = made if self._reads_targets else (made, labels)
+        if len(inputs := Dataset(x)) != len(keys):
+            raise ValueError(f"read got {len(keys)} keys, and must make as many samples, but made {inputs.x.shape}")
+        if (batch := Dataset(inputs.x, y, self.classes)).classes != self.classes:
+            raise ValueError("read made labels that are text, so the Dataset needs a list of all their classes")
+        return batch
+
+    def _with(self, x: Any, y: Any, classes: Sequence[str] | None, read: Callable[..., Any] | None) -> "Dataset":
+        if self.has_own_batches:
+            raise TypeError(
+                f"a {type(self).__name__} has its own batches, which a part or a copy of it would lose: "
+                "split, move or renumber a plain Dataset, and make yours from that"
+            )
+        return Dataset(x, y, classes, read=read)
+
+    def _then(self, change: Callable[["Dataset"], "Dataset"], classes: Sequence[str] | None) -> "Dataset":
+        """The same keys, with that change to each batch once it is read."""
+        return self._with(self.x, self.y, classes, functools.partial(_read_and_change, self, change))
 
     def to(self, device: str) -> "Dataset":
         """The same samples on ``device``. This data set stays where it is."""
-        return Dataset(move(self.x, resolve_device(device)), self.y, self.classes)
+        if self.read:
+            return self._then(operator.methodcaller("to", resolve_device(device)), self.classes)
+        return self._with(move(self.x, resolve_device(device)), self.y, self.classes, None)
 
     def numbered_as(self, classes: Sequence[str] | None) -> "Dataset":
         """With labels renumbered by name to follow ``classes``: a test set that is read alone may lack a class."""
         names, wanted = self.classes or [], [] if classes is None else [str(name) for name in classes]
-        moves = np.array(class_numbers(names, wanted), int)
-        if self.y is None or names == wanted or not (moves >= 0).any():  # nothing to change, or nothing to go by
+        if names == wanted or max(class_numbers(names, wanted), default=-1) < 0:  # nothing to change, or to go by
             return self
-        labels = to_numpy(self.y)
-        by_column = labels.shape[1:2] == (len(names),) and (labels.ndim == 2 or labels.dtype.kind == "f")
-        whole = (labels == np.floor(labels * 1.0)).all()
-        if by_column and whole and labels.max(initial=0) > 1 and is_renumbered(names, wanted):
-            raise ValueError(f"cannot renumber {names} as {wanted}: y could hold class numbers, or a count for each")
-        if by_column:
-            y = np.zeros((len(labels), len(wanted), *labels.shape[2:]), labels.dtype)
-            y[:, moves[moves >= 0]] = labels[:, moves >= 0]
-            lost = labels[:, moves < 0] != 0
-        elif whole:  # class numbers; one outside both lists marks "no class"
-            named = (labels >= 0) & (labels < len(names))
-            y = np.where(named, moves[np.where(named, labels, 0).astype(int)], labels)
-            lost = np.where(named, y < 0, (y >= 0) & (y < len(wanted)))
-        elif is_renumbered(names, wanted):
-            raise ValueError(f"cannot renumber {names} as {wanted}: y has neither class numbers nor a column a class")
-        else:
-            return self
-        if lost.any():
-            sample = np.argwhere(lost)[0, 0]
-            raise ValueError(f"sample {sample} is of none of the net's classes, {wanted}; the data has {names}")
-        return Dataset(self.x, y, wanted)
+        if self._reads_targets:
+            return self._then(operator.methodcaller("numbered_as", wanted), wanted)
+        y = None if self.y is None else renumbered(to_numpy(self.y), names, wanted)
+        return self if y is None else self._with(self.x, y, wanted, self.read)
 
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[tuple[Array, Array]]:
         """``(x, y)`` for ``size`` samples at a time. The last batch may be shorter."""
         cuts = [slice(start, start + size) for start in range(0, len(self), require_int("batch size", size))]
-        return self.shuffled(cuts) if shuffle else map(self.take, cuts)
+        return self.shuffled(cuts) if shuffle else (self.take(cut) for cut in cuts)
 
     def shuffled(self, cuts: Sequence[slice]) -> Iterator[tuple[Array, Array]]:
         """``(x, y)`` for each slice of the samples, in a new random order."""
@@ -111,28 +162,23 @@ class Dataset:
         return self[order[~held]], self[order[held]]
 
 
-def _numbered(y: Any, classes: Sequence[str] | None) -> tuple[Array, Sequence[str] | None]:
-    """Text labels as numbers: their places in ``classes``, or else in alphabetical order."""
-    if on_gpu(y) or np.asarray(y).dtype.kind not in "UOT":
-        return y, classes
-    given = np.asarray(y, object)
-    if all(isinstance(label, int | float | np.number) for label in given.flat):
-        return np.array(given.tolist()), classes
-    for i, label in enumerate(given.flat):
-        if not isinstance(label, str):
-            raise TypeError(f"labels must be all numbers or all text, got {label!r} at index {i}")
-    names, numbers = np.unique(given, return_inverse=True)
-    classes = list(names) if classes is None else [str(name) for name in classes]
-    found = np.array(class_numbers(list(names), classes), int)
-    if (found < 0).any():
-        raise ValueError(f"the label {names[found.argmin()]!r} is not one of the classes, {classes}")
-    return found[numbers].reshape(given.shape), classes
+def _as_inputs(x: Any) -> Array:
+    if not on_gpu(x) and (x := np.asarray(x)).size and isinstance(x.flat[0], str | os.PathLike):
+        raise TypeError("x holds text or paths, so it needs a function that makes a batch: Dataset(x, y, read=...)")
+    if (x := as_numbers(x)).dtype == np.uint8:
+        raise raw_pixels(x)
+    return x if x.dtype.kind in "iu" else as_floats(x)
+
+
+def _read_and_change(source: Dataset, change: Callable[[Dataset], Dataset], x: Array, y: Array) -> tuple[Array, Array]:
+    batch = change(source._read(x, y))
+    return batch.x, batch.y
 
 
 def _of_each_class(y: Array, order: Array, share: float) -> Array:
     """Which places in ``order`` to hold out. Classes of one size would all round one way, so they share a quota."""
-    labels = None if y is None else to_numpy(y)[order]
-    if labels is None or labels.ndim > 2 or (labels != np.floor(labels * 1.0)).any():
+    labels = None if y is None or y.ndim > 2 else to_numpy(numbered(y[:], None)[0])[order]
+    if labels is None or (labels != np.floor(labels * 1.0)).any():
         raise ValueError("stratify needs a class for each sample")
     classes, held = np.unique(labels, axis=0, return_inverse=True)[1].ravel(), np.zeros(len(order), bool)
     by_size: dict[int, list[Array]] = {}
@@ -147,17 +193,3 @@ def _of_each_class(y: Array, order: Array, share: float) -> Array:
     if held.all() or not held.any():
         raise ValueError(f"validation={share} of each class leaves one part empty")
     return held
-
-
-def class_numbers(names: Sequence[str], classes: Sequence[str]) -> list[int]:
-    """Where each name stands in ``classes``, or -1. "Cat" is "cat", unless one of the lists has both."""
-    keys = {name: unicodedata.normalize("NFC", name).casefold() for name in {*names, *classes}}
-    if any(len(set(listed)) != len({keys[name] for name in listed}) for listed in (names, classes)):
-        keys = {name: name for name in keys}
-    numbers = {keys[name]: number for number, name in enumerate(classes)}
-    return [numbers.get(keys[name], -1) for name in names]
-
-
-def is_renumbered(names: Sequence[str], classes: Sequence[str] | None) -> bool:
-    """Whether following ``classes`` gives any of these names another number."""
-    return any(place not in (-1, number) for number, place in enumerate(class_numbers(names, classes or [])))

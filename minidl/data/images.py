@@ -67,6 +67,9 @@ def conform(image: Array, shape: tuple[int, ...], *, crop: float | None = None) 
     With ``crop``, it keeps its proportions, and only its middle is taken: that share of its short side.
     """
     channels, height, width = shape
+    if image.ndim != 3 or len(image) not in (1, 3, channels):
+        cure = "image[None]" if image.ndim == 2 else "image.transpose(2, 0, 1) if its channels are last"
+        raise ValueError(f"expected one image (C, H, W) of 1 or 3 channels, got shape {image.shape}: pass {cure}")
     if len(image) == 3 and channels == 1:
         image = np.einsum("c,chw->hw", np.array([0.299, 0.587, 0.114], np.float32), image)[None]
     if crop is not None or image.shape[1:] != (height, width):

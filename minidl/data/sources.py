@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..validation import Size, require_float, require_sizes
 from .assembly import TrainAndTest, assemble
+from .cifar import is_cifar, read_cifar, refuse_pickled
 from .dataset import Dataset
 from .folders import SUFFIXES, is_image, read_folders
 from .idx import read_pairs, set_name
@@ -30,7 +31,7 @@ def mnist() -> tuple[Dataset, Dataset]:
 def read_dataset(
     path: str | os.PathLike[str], *, size: Size | None = None, label: str | None = None, white: float | None = None
 ) -> TrainAndTest:
-    """``(train, test)`` from IDX files, an ``.npz``, CSV or class folders. A part that is not there is ``None``.
+    """``(train, test)`` from IDX or CIFAR files, an ``.npz``, CSV or class folders. A missing part is ``None``.
 
     Every image is stretched to ``size``. ``label`` is a CSV's label column: a name, ``"first"``, ``"last"`` or
     ``"none"``. ``white`` is the pixel value that becomes 1.
@@ -46,9 +47,11 @@ def read_with_white(
     white = None if white is None else require_float("white", white, low=1e-30)
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    files = visible_files(path) if path.is_dir() else [path]
+    if batches := list(filter(is_cifar, files)):
+        return assemble(read_cifar(batches), wanted, white or 255)
     if not path.is_dir():
         return assemble(_read_file(path, label), wanted, white)
-    files = visible_files(path)
     paired = [file for file in files if set_name(file) is not None]
     if paired := [file for file in paired if file.suffix.lower() != ".npz"] or paired:
         return assemble(read_pairs(path, paired), wanted, white)
@@ -58,6 +61,7 @@ def read_with_white(
         return assemble(read_folders(path, list(filter(is_image, files)), wanted, white), None, white and 1)[0], None
     if tables:
         return assemble(_read_tables(path, tables, label), wanted, white)
+    refuse_pickled(files)
     raise ValueError(f"{path}: found no IDX files, .npz, CSV or images; if they are in an archive, unpack it")
 
 
@@ -82,6 +86,7 @@ def _read_file(path: Path, label: str | None) -> dict[str, Part]:
         return read_npz(path)
     if path.name.lower().endswith(TABLES):
         return {"train": read_csv(path, label)}
+    refuse_pickled([path])
     raise ValueError(f"{path}: expected a folder, an IDX file, an .npz or a CSV; if it is an archive, unpack it")
 
 

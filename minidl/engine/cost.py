@@ -17,6 +17,7 @@ from .geometry import grid_of
 # In seconds. A layer that is not listed makes about two passes over its input.
 MULTIPLY_ADD, PASS, GROUP = 3e-11, 1e-9, 5e-5
 PASSES = {layers.GELU: 16, layers.LayerNorm: 8, layers.BatchNorm: 4, layers.Sigmoid: 6, layers.Dropout: 4}
+PASSES |= {layers.GroupNorm: 8, layers.SiLU: 8}
 
 
 def takes_at_least(seconds: float, net: Layer, x_shape: Shape) -> bool:
@@ -30,6 +31,8 @@ def takes_at_least(seconds: float, net: Layer, x_shape: Shape) -> bool:
         if isinstance(layer, layers.Concat):
             outputs = [through(branch, shape) for branch in layer.branches]
             return *outputs[0][:1], sum(math.prod(each[1:2]) for each in outputs), *outputs[0][2:]
+        if isinstance(layer, layers.Product):
+            return max((through(branch, shape) for branch in layer.branches), key=math.prod)
         if isinstance(layer, layers.Residual):
             return [through(branch, shape) for branch in (layer.shortcut, layer.body) if branch is not None][-1]
         above.add(id(layer))
@@ -64,6 +67,8 @@ def _output_shape(layer: Any, shape: Shape) -> Shape:
             return *shape[:2], *layer.window.output_size(shape)
         case layers.Reshape():
             return layer.output_shape(shape)
+        case layers.Permute():
+            return tuple(shape[axis] for axis in layer.axes)
         case layers.Affine():
             return *shape[:-1], layer.out_features
         case layers.Embedding():

@@ -11,7 +11,7 @@ import numpy as np
 from ..backend import Array, on_gpu
 from ..layers.activations import ReLU
 from ..layers.base import Layer, checked_forward
-from ..layers.branches import Concat, Residual, ResNetBlock
+from ..layers.branches import Concat, Product, Residual, ResNetBlock
 from ..layers.containers import Sequential
 from ..layers.embedding import Embedding
 from ..layers.frozen import Frozen
@@ -30,7 +30,7 @@ MOST_NODES = 4096  # that a plan remembers, over all shapes
 
 
 class Operation(NamedTuple):
-    layer: Any  # a Residual or a Concat stands for the joining of its branches, unless it runs its own code
+    layer: Any  # one with branches stands for their joining, unless it runs its own code
     inputs: tuple[int, ...]
     path: Path  # the containers' keys and layers on the way to it, for messages
     frozen: bool
@@ -104,7 +104,7 @@ class Plan:
             return slot
         if kind is Frozen:
             return self._flatten(layer.layer, slot, path, frozen=True)
-        if kind is Concat:
+        if kind in (Concat, Product):
             return operation(layer, *(inside(i, branch, slot) for i, branch in enumerate(layer.branches)))
         if kind in (Residual, ResNetBlock):
             body = inside("body", layer.body, slot)
@@ -186,13 +186,13 @@ def plain_node(operation: Operation, why: str) -> Node:
         return Result(y, lambda dy, need_dx: (layer.backward if need_dx else layer.backward_params)(dy, cache))
 
     def join(context: Context, *outputs: Array) -> Result:
-        y, edges = layer.join(outputs)
-        return Result(y, lambda dy, need_dx: layer.split(checked_dy(dy, y.shape, y), edges))
+        y, cache = layer.join(outputs)
+        return Result(y, lambda dy, need_dx: layer.split(checked_dy(dy, y.shape, y), cache))
 
     def add(context: Context, *outputs: Array) -> Result:
         body, shortcut = layer.terms(*outputs)
         y = body + shortcut
         return Result(y, lambda dy, need_dx: [checked_dy(dy, y.shape, y)] * 2)
 
-    joins = {} if operation.own_code else {Concat: join, Residual: add, ResNetBlock: add}
+    joins = {} if operation.own_code else {Concat: join, Product: join, Residual: add, ResNetBlock: add}
     return Node(joins.get(type(layer), run), why_plain=why)

@@ -17,6 +17,7 @@ from .nodes import Node
 from .originals import is_elementwise
 from .plan import Plan, Spec, Wrapper, spec_of
 
+INSIDE = "it is inside a layer that runs its own code, which could hold dl.compile(body)"
 PLAIN_METHODS = {Conv: "im2col", FFTConv: "fft"}
 
 
@@ -39,7 +40,7 @@ def summary(net: Layer, input_shape: Sequence[int], batch_size: int) -> str:
                 visit.layer is member for _, member in holder.layer.sublayers()
             ):  # its code is part of that layer's formula
                 return labels[id(holder)]
-        return _label(visit, Node(print, why_plain="it is inside a layer that runs its own code"), False, batch_size)
+        return _label(visit, Node(print, why_plain=INSIDE), False, batch_size)
 
     return table(net, visits, label)
 

@@ -46,13 +46,13 @@ class GELU(Layer):
 
     def forward(self, x: Array) -> tuple[Array, tuple[Array, Array]]:
         x = as_floats(x)
-        area = 0.5 * special_module(x).erfc(-math.sqrt(0.5) * x)
+        area = special_module(x).erfc(x / -math.sqrt(2)) / 2
         return x.clip(-40, None) * area, (x, area)  # the area is 0 below that, and -inf * 0 would be NaN
 
     def backward(self, dy: Array, cache: tuple[Array, Array]) -> Array:
         x, area = cache
         x = x.clip(-40, 40)  # beyond which the density is 0
-        density = (2 * math.pi) ** -0.5 * array_module(x).exp(-0.5 * x**2)
+        density = array_module(x).exp(-0.5 * x**2) / math.sqrt(2 * math.pi)
         return checked_dy(dy, x.shape, x) * (area + x * density)
 
 
@@ -62,12 +62,26 @@ class Sigmoid(Layer):
     elementwise = True
 
     def forward(self, x: Array) -> tuple[Array, Array]:
-        x, xp = as_floats(x), array_module(x)
-        y = xp.exp(xp.minimum(x, 0)) / (1 + xp.exp(-xp.abs(x)))  # no exponent is positive, so none overflows
+        y = sigmoid(as_floats(x))
         return y, y
 
     def backward(self, dy: Array, y: Array) -> Array:
         return checked_dy(dy, y.shape, y) * (y * (1 - y))
+
+
+class SiLU(Layer):
+    """``y = x sigmoid(x)``."""
+
+    elementwise = True
+
+    def forward(self, x: Array) -> tuple[Array, tuple[Array, Array]]:
+        x = as_floats(x)
+        gate = sigmoid(x)
+        return x.clip(-800, None) * gate, (x, gate)  # the gate is 0 below that, and -inf * 0 would be NaN
+
+    def backward(self, dy: Array, cache: tuple[Array, Array]) -> Array:
+        x, gate = cache
+        return checked_dy(dy, x.shape, x) * (gate * (1 + x.clip(-800, 800) * (1 - gate)))
 
 
 class Tanh(Layer):
@@ -81,3 +95,8 @@ class Tanh(Layer):
 
     def backward(self, dy: Array, y: Array) -> Array:
         return checked_dy(dy, y.shape, y) * (1 - y * y)
+
+
+def sigmoid(x: Array) -> Array:
+    small = array_module(x).exp(-abs(x))  # which cannot overflow, as exp(-x) can
+    return array_module(x).where(x < 0, small, 1) / (1 + small)

@@ -18,14 +18,27 @@ HABITS = {  # from other frameworks
 
 
 class StaysFloat:
-    """For a tensor's ``value``: if it holds floats, whatever is assigned to it becomes floats."""
+    """For a tensor's ``value``: if it holds floats, whatever is assigned to it becomes floats, and writable."""
 
     def __set__(self, tensor: Any, value: Array) -> None:
         value, old = as_numbers(value, "value"), vars(tensor).get("value")
         if old is not None and old.dtype.kind == "f" and value.dtype not in (np.float32, np.float64):
             with using(device_of(value)):
                 value = value.astype(old.dtype)
-        vars(tensor)["value"] = value
+        vars(tensor)["value"] = writable(value)
+
+
+def writable(array: Array) -> Array:
+    """A copy, if need be. joblib sends large arrays to its workers as read-only memory maps."""
+    return np.array(array) if isinstance(array, np.ndarray) and not array.flags.writeable else array
+
+
+def set_state(tensor: Any, state: dict[str, Any]) -> None:
+    vars(tensor).update({name: writable(item) for name, item in state.items()})
+
+
+def refuse_as_array(tensor: object, *_: object, **__: object) -> NoReturn:
+    raise TypeError(f"a {type(tensor).__name__} is no array: compute with its .value")
 
 
 class Habit:

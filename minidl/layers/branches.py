@@ -1,6 +1,8 @@
 """Layers that send their input along several branches, and join what comes out."""
 
 import itertools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..backend import Array, array_module
@@ -8,39 +10,45 @@ from ..validation import as_floats
 from .activations import ReLU
 from .base import Layer, checked_forward, running
 from .layer_list import require_layer
-from .tensors import checked_dy
+from .tensors import Shape, checked_dy
 
 
-class Concat(Layer):
-    """Give ``x`` to each branch, and join their outputs along the channels."""
+class Branches(Layer):
+    """Give ``x`` to each branch. A subclass says how to ``join`` their outputs, and how to ``split`` the gradient."""
 
     _unnamed = "branches"
+    join: Callable[..., tuple[Array, Any]]  # from the outputs to y and a cache
+    split: Callable[..., list[Array]]  # from dy and that cache to each output's gradient
 
     def __init__(self, *branches: Layer):
         if not branches:
-            raise ValueError("Concat needs at least one branch")
+            raise ValueError(f"{type(self).__name__} needs at least one branch")
         self.branches = [require_layer(f"branch {i}", branch) for i, branch in enumerate(branches)]
 
-    def forward(self, x: Array) -> tuple[Array, tuple[Array, list[int], list[Any]]]:
+    def forward(self, x: Array) -> tuple[Array, tuple[Array, Any, list[Any]]]:
         outputs, caches = [], []
         for position, branch in enumerate(self.branches):
             with running(position, branch, x):
                 y, cache = checked_forward(branch, x)
             outputs.append(y)
             caches.append(cache)
-        y, edges = self.join(outputs)
-        return y, (y, edges, caches)
+        y, join_cache = self.join(outputs)
+        return y, (y, join_cache, caches)
 
-    def backward(self, dy: Array, cache: tuple[Array, list[int], list[Any]]) -> Array:
-        y, edges, caches = cache
+    def backward(self, dy: Array, cache: tuple[Array, Any, list[Any]]) -> Array:
+        y, join_cache, caches = cache
         gradients = []
-        for position, part in enumerate(self.split(checked_dy(dy, y.shape, y), edges)):
+        for position, part in enumerate(self.split(checked_dy(dy, y.shape, y), join_cache)):
             with running(position, self.branches[position], part):
                 gradients.append(self.branches[position].backward(part, caches[position]))
         return summed_gradients(gradients)
 
+
+class Concat(Branches):
+    """Lay the branches' outputs side by side, along the channels."""
+
     def join(self, outputs: list[Array]) -> tuple[Array, list[int]]:
-        """Also gives the channels at which each branch's output starts and ends."""
+        """The cache is the channels at which each output starts and ends."""
         outputs = [as_floats(y) for y in outputs]
         if outputs[0].ndim < 2 or len({(y.ndim, len(y), *y.shape[2:]) for y in outputs}) > 1:
             shapes = ", ".join(str(y.shape) for y in outputs)
@@ -50,6 +58,33 @@ class Concat(Layer):
 
     def split(self, dy: Array, edges: list[int]) -> list[Array]:
         return [dy[:, start:end] for start, end in itertools.pairwise(edges)]
+
+
+class Product(Branches):
+    """Multiply the branches' outputs. An axis of size 1 broadcasts, so one gate can serve a whole map."""
+
+    def join(self, outputs: list[Array]) -> tuple[Array, list[Array]]:
+        factors = [as_floats(y) for y in outputs]
+        self.output_shape([factor.shape for factor in factors])  # which checks them
+        return math.prod(factors), factors
+
+    def split(self, dy: Array, factors: list[Array]) -> list[Array]:
+        """A factor's gradient is ``dy`` times the others, summed over the axes along which it was broadcast."""
+        gradients = []
+        for i, factor in enumerate(factors):
+            gradient: Array = math.prod(factors[:i] + factors[i + 1 :], start=dy)
+            spread = tuple(axis for axis in range(dy.ndim) if factor.shape[axis] != dy.shape[axis])
+            gradients.append(gradient.sum(axis=spread, keepdims=True, dtype="float64").astype(factor.dtype))
+        return gradients
+
+    def output_shape(self, shapes: Sequence[Shape]) -> Shape:
+        sizes = [set(along) - {1} for along in zip(*shapes)]
+        if len(set(map(len, shapes))) > 1 or any(len(along) > 1 for along in sizes):
+            raise ValueError(
+                "the branches' outputs need as many axes, each of one size or of size 1, but have shapes "
+                f"{', '.join(map(str, shapes))}. Reshape(-1, 1, 1) lets (N, C) multiply images"
+            )
+        return tuple(max(along, default=1) for along in sizes)
 
 
 class Residual(Layer):

@@ -1,5 +1,7 @@
 """Layers that bring their input to a mean of 0 and a variance of 1, and then scale and shift it."""
 
+import math
+
 from ..backend import Array, array_module
 from ..errors import require_channels
 from ..validation import require_float, require_int
@@ -73,10 +75,7 @@ class LayerNorm(Layer):
             raise ValueError(
                 f"expected {self.features} features along axis {self.axis}, after the samples; got {x.shape}"
             )
-        x = x.swapaxes(self.axis, -1)
-        centred = (x - _mean(x)).astype(x.dtype)
-        deviation = array_module(x).sqrt(_mean(centred**2) + self.eps).astype(x.dtype)
-        normal = centred / deviation
+        normal, deviation = _standardised(x.swapaxes(self.axis, -1), self.eps)
         return (weight * normal + bias).swapaxes(self.axis, -1), (normal, deviation, weight)
 
     def backward(self, dy: Array, cache: tuple[Array, Array, Array]) -> Array:
@@ -84,9 +83,49 @@ class LayerNorm(Layer):
         dy = checked_dy(dy, normal.swapaxes(self.axis, -1).shape, normal).swapaxes(self.axis, -1)
         self.bias.grad += _sum(dy)
         self.weight.grad += _sum(dy * normal)
-        dnormal = dy * weight  # less the part that would only move the mean or the variance
-        dnormal = dnormal - _mean(dnormal).astype(dy.dtype) - normal * _mean(dnormal * normal).astype(dy.dtype)
-        return (dnormal / deviation).swapaxes(self.axis, -1)
+        return _standardised_backward(dy * weight, normal, deviation).swapaxes(self.axis, -1)
+
+
+class GroupNorm(Layer):
+    """The same again, over each sample's pixels and each of ``groups`` runs of its channels. It has only one mode."""
+
+    def __init__(self, groups: int, features: int, *, eps: float = 1e-5):
+        self.groups, self.features = require_int("groups", groups), require_int("features", features)
+        if features % groups:
+            raise ValueError(f"groups must divide the {features} features, got {groups}")
+        self.eps = require_float("eps", eps)
+        self.weight = Parameter(initial((self.features,), fill=1))
+        self.bias = Parameter(initial((self.features,)))
+
+    def forward(self, x: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+        x, weight, bias = checked_inputs(x, self.weight, self.bias)
+        require_channels(x, self.features)
+        normal, deviation = _standardised(self._rows(x), self.eps)
+        normal = normal.reshape(x.shape).swapaxes(1, -1)
+        return (weight * normal + bias).swapaxes(1, -1), (normal, deviation, weight)
+
+    def backward(self, dy: Array, cache: tuple[Array, Array, Array]) -> Array:
+        normal, deviation, weight = cache
+        dy = checked_dy(dy, normal.swapaxes(1, -1).shape, normal).swapaxes(1, -1)
+        self.bias.grad += _sum(dy)
+        self.weight.grad += _sum(dy * normal)
+        dnormal, normal = (dy * weight).swapaxes(1, -1), normal.swapaxes(1, -1)
+        return _standardised_backward(self._rows(dnormal), self._rows(normal), deviation).reshape(normal.shape)
+
+    def _rows(self, x: Array) -> Array:
+        return x.reshape(len(x), self.groups, math.prod(x.shape[1:]) // self.groups)
+
+
+def _standardised(x: Array, eps: float) -> tuple[Array, Array]:
+    """``x`` with a mean of 0 and a variance of 1 along its last axis, and the deviation that it was divided by."""
+    centred = (x - _mean(x)).astype(x.dtype)
+    deviation = array_module(x).sqrt(_mean(centred**2) + eps).astype(x.dtype)
+    return centred / deviation, deviation
+
+
+def _standardised_backward(dy: Array, normal: Array, deviation: Array) -> Array:
+    """The part of ``dy`` that would only move the mean or the variance has no effect."""
+    return (dy - _mean(dy).astype(dy.dtype) - normal * _mean(dy * normal).astype(dy.dtype)) / deviation
 
 
 def _sum(x: Array) -> Array:

@@ -38,3 +38,23 @@ class Flatten(Reshape):
 
     def __init__(self) -> None:
         super().__init__(-1)
+
+
+class Permute(Layer):
+    """Put the axes in a new order, as NumPy's ``transpose`` does. The samples stay first: ``Permute(0, 2, 1)``."""
+
+    def __init__(self, *axes: int):
+        self.axes = tuple(require_int("each axis", axis, least=-len(axes)) for axis in axes)
+        self.axes = tuple(axis + len(axes) if axis < 0 else axis for axis in self.axes)
+        if self.axes[:1] != (0,) or sorted(self.axes) != list(range(len(axes))):
+            raise ValueError(f"name each axis once, with the samples first, as in Permute(0, 2, 1); got {axes}")
+
+    def forward(self, x: Array) -> tuple[Array, Array]:
+        x = as_floats(x)
+        if x.ndim != len(self.axes):
+            raise ValueError(f"expected {len(self.axes)} axes, counting the samples, got shape {x.shape}")
+        y = x.transpose(self.axes)
+        return y, y
+
+    def backward(self, dy: Array, y: Array) -> Array:
+        return checked_dy(dy, y.shape, y).transpose([self.axes.index(axis) for axis in range(y.ndim)])

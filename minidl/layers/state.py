@@ -22,7 +22,8 @@ def load(tensors: dict[str, Buffer], state: Mapping[str, Array]) -> None:
         if twin != name and to_numpy(values[twin]).tobytes() != to_numpy(values[name]).tobytes():
             raise ValueError(f"the state does not fit: {twin} and {name} differ, but are one tensor in this net")
     for name, tensor in tensors.items():
-        tensor.value = values[name]
+        with device_for(tensor.value):
+            tensor.value[...] = values[name]  # in place, since it may be a view of another
 
 
 def move_all(tensors: dict[str, Buffer], device: str) -> None:

@@ -4,7 +4,7 @@ from .. import errors
 from ..backend import Array, array_module, device_for
 from ..devices import device_of
 from ..validation import as_floats, as_numbers
-from .assignment import Habit, StaysFloat
+from .assignment import Habit, StaysFloat, refuse_as_array, set_state
 
 Shape = tuple[int, ...]
 
@@ -14,6 +14,7 @@ class Buffer:
 
     value: Array = StaysFloat()
     data, requires_grad, trainable = Habit(), Habit(), Habit()
+    __array__, __setstate__ = refuse_as_array, set_state
 
     def __init__(self, value: Array):
         with device_for(value):

@@ -1,5 +1,6 @@
 """``export_onnx``: a net in eval mode, as a graph of ONNX's standard operators."""
 
+import functools
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -22,6 +23,7 @@ from .files import PathLike, as_json, write_bytes
 OPSET, IR_VERSION = 20, 9  # the first with Gelu
 MOST_BYTES = 2**31 - 2**24  # of weights, since an ONNX file holds at most 2 GiB
 # These have an operator of their own, which runtimes fuse with what comes before. Other activations are formulas.
+WITH_OPERATORS = layers.ReLU, layers.GELU, layers.Sigmoid, layers.SiLU, layers.LeakyReLU
 SIMPLE = {"ReLU": "Relu", "GELU": "Gelu", "Sigmoid": "Sigmoid", "Dropout": "Identity"}
 OPERATORS = {  # for the operations of a formula whose names differ
     "subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg", "absolute": "Abs", "power": "Pow",
@@ -127,7 +129,7 @@ class _Graph:
         looks_up = any(isinstance(item, layers.Embedding) for item in (layer, *dict(layer.sublayers()).values()))
         if sample.dtype.kind == "i" and not looks_up:
             x, sample = node("Cast", x, to=self.onnx.TensorProto.FLOAT), sample.astype(np.float32)
-        if is_elementwise(layer) and type(layer) not in (layers.ReLU, layers.GELU, layers.Sigmoid, layers.LeakyReLU):
+        if is_elementwise(layer) and type(layer) not in WITH_OPERATORS:
             return self.formula(evaluating.call(Activation, layer), x)
         match layer:
             case layers.Sequential():
@@ -138,6 +140,10 @@ class _Graph:
                 return self.add(layer.layer, x, sample)
             case layers.Concat():
                 return node("Concat", *(self.add(branch, x, sample) for branch in layer.branches), axis=1)
+            case layers.Product():
+                return functools.reduce(
+                    functools.partial(node, "Mul"), (self.add(b, x, sample) for b in layer.branches)
+                )
             case layers.Residual():
                 skip = x if layer.shortcut is None else self.add(layer.shortcut, x, sample)
                 y = node("Add", self.add(layer.body, x, sample), skip)
@@ -155,7 +161,7 @@ class _Graph:
                 return node("Flatten", node("GlobalAveragePool", x))
             case layers.Upsample():
                 scales = np.array([1.0, 1.0, *require_sizes("scale", layer.scale, ndim - 2)])
-                return node("Resize", x, "", scales)  # to the nearest pixel
+                return node("Resize", x, "", scales, mode=layer.mode)
             case layers.Pad(mode="zeros"):
                 return node("Pad", x, np.transpose([(0, 0), (0, 0), *layer._sides(ndim - 2)]).ravel())
             case layers.Pad():  # ONNX's own modes stop short of padding that is wider than the image
@@ -178,6 +184,15 @@ class _Graph:
                 x = node("Transpose", x, perm=order)
                 y = node("LayerNormalization", x, layer.weight, layer.bias, epsilon=layer.eps)
                 return node("Transpose", y, perm=order)
+            case layers.GroupNorm():  # ONNX's own operator for it has changed its meaning, and few runtimes have it
+                groups, ones = node("Reshape", x, [0, layer.groups, -1]), np.ones(layer.groups)
+                y = node("InstanceNormalization", groups, ones, 0 * ones, epsilon=layer.eps)
+                weight, bias = (tensor.value.reshape(by_channel) for tensor in (layer.weight, layer.bias))
+                return node("Add", node("Mul", node("Reshape", y, node("Shape", x)), weight), bias)
+            case layers.Permute():
+                return node("Transpose", x, perm=layer.axes)
+            case layers.SiLU():
+                return node("Mul", x, node("Sigmoid", x))
             case layers.Scale():
                 return node("Mul", x, layer.weight.value.reshape(by_channel))
             case layers.Normalize():

@@ -2,7 +2,6 @@
 
 import contextvars
 import functools
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,15 +11,17 @@ import numpy as np
 from ..backend import Array, array_module, to_numpy
 from ..data.augment import Motion, motions
 from ..data.dataset import Dataset
+from ..data.keys import needs_two_arguments
 
 
 class Augmenter:
     """Calls ``augment(x, y)``; or ``augment(x)``, and repeats on the target what any ``RandomAffine`` did meanwhile."""
 
     def __init__(self, augment: Callable[..., Any], train: Dataset):
-        self.augment, self.train, self.paired = augment, train, _needs_two_arguments(augment)
-        sizes = [(math.prod(train.x.shape[axis:]),) for axis in (1, 2)] if train.x.ndim == 4 else []
-        self.maybe_flat = train.y.shape[1:] in sizes and train.y.shape[1] != len(train.classes or ())
+        self.augment, self.train, self.paired = augment, train, needs_two_arguments(augment)
+        x, y = train.take(slice(1))
+        sizes = [(math.prod(x.shape[axis:]),) for axis in (1, 2)] if x.ndim == 4 and y is not None else []
+        self.maybe_flat = bool(sizes) and y.shape[1:] in sizes and y.shape[1] != len(train.classes or ())
 
     def __call__(self, x: Array, y: Array) -> tuple[Array, Array]:
         if self.paired:
@@ -50,14 +51,4 @@ class Augmenter:
 
     @functools.cached_property
     def _is_the_input(self) -> bool:
-        x, y = self.train.x, self.train.y
-        batches = ((to_numpy(a).ravel(), to_numpy(b).ravel()) for a, b in self.train.batches(256))
-        return x.size == y.size and all(np.array_equal(a, b) for a, b in batches)
-
-
-def _needs_two_arguments(function: Callable[..., Any]) -> bool:
-    try:
-        inspect.signature(function).bind("x")
-    except (TypeError, ValueError) as error:  # the second is for a function with no signature, such as a ufunc
-        return isinstance(error, TypeError)
-    return False
+        return all(np.array_equal(to_numpy(x).ravel(), to_numpy(y).ravel()) for x, y in self.train.batches(256))

@@ -97,6 +97,7 @@ class Collectives:
         kind, state = next((kind for kind in ALIKE if isinstance(error, kind)), RuntimeError), pickle.dumps(None)
         with contextlib.suppress(Exception):  # it may be the GPU that has failed
             state = pickle.dumps(self.state())
-        errors, states = zip(*self.comm.allgather((error and kind(f"rank {self.rank} failed: {error!r}"), state)))
+        message = " ".join([f"rank {self.rank} failed: {error!r}", *getattr(error, "__notes__", ())])
+        errors, states = zip(*self.comm.allgather((error and kind(message), state)))
         self.take(pickle.loads(states[0]))
         return next(filter(None, errors))

@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from .. import engine
 from ..backend import Array
 from ..classes import matched, name_outputs, names_to_train
-from ..data.dataset import Dataset, is_renumbered
+from ..data.dataset import Dataset
+from ..data.naming import is_renumbered
 from ..devices import device_of, has_room, in_type, move
 from ..layers.base import Layer, checked_forward
 from ..layers.normalisation import BatchNorm
@@ -24,6 +26,7 @@ from .inference import default_batch_size, measure
 from .metrics import Loss, Meter, Metric, Record, Score
 from .mistakes import (
     BY_NUMBER,
+    check_class_axis,
     check_optimizer,
     for_renumbered,
     warn_of_float64,
@@ -48,13 +51,16 @@ class Trainer:
         loss: Loss,
         metric: Metric | None,
         augment: Callable[..., Any] | None,
+        on_step: Callable[[float], object] | None,
         compile: bool,
         ranks: Ranks,
     ):
         self.net, self.optimizer, self.batch_size, self.ranks = net, optimizer, batch_size, ranks
-        self.device, self.dtype = placement(net, train.x)
+        (self.device, self.dtype), self.shape, self.on_step = placement(net, None), train.input_shape, on_step
+        if ranks.size > 1 and any(each is not None and each.has_own_batches for each in (train, validation)):
+            raise TypeError("ranks cannot share out a subclass's own batches: use Dataset(read=) or augment instead")
         self.compile, self.model = compile, engine.InJob(net, training=True) if compile else net
-        names = engine.as_one_job(net, train.x.shape, lambda: names_to_train(net, train), compile=False)
+        names = engine.as_one_job(net, self.shape, lambda: names_to_train(net, train), compile=False)
         self.classes = ranks.gather(names)[0]
         given, train = train, train.numbered_as(self.classes)
         self.meter, self.train = Meter(loss, train, metric), _on_device_if_room(train, self.device)
@@ -70,9 +76,9 @@ class Trainer:
         self.held_out = None
         if validation is not None:
             validation = matched(validation, self.classes)
-            size = min(batch_size, default_batch_size(net, validation.x, validation.y))
+            size = min(batch_size, default_batch_size(net, *validation.take(slice(1))))
             batches = ranks.share(slice(0, math.ceil(len(validation) / size)))
-            share = validation[batches.start * size : batches.stop * size]
+            share = validation[batches.start * size : batches.stop * size] if ranks.size > 1 else validation
             self.held_out = _on_device_if_room(share, self.device), Meter(loss, validation, metric), size
         optimizer.zero_grad()
 
@@ -100,7 +106,7 @@ class Trainer:
         try:
             steps = functools.partial(self._steps, guard, f"epoch {epoch}/{epochs}", progress)
             # Only the epochs so far count, so that a run can be lengthened exactly.
-            engine.as_one_job(self.net, self.train.x.shape, steps, self.compile, epochs=epoch)
+            engine.as_one_job(self.net, self.shape, steps, self.compile, epochs=epoch)
         except BaseException:
             guard.undo()
             raise
@@ -122,14 +128,22 @@ class Trainer:
         cuts, reported = _cuts(len(self.train), self.batch_size), time.perf_counter()
         hidden = None if progress else True  # None hides the bar unless it goes to a terminal
         has_batch_norm = self.ranks.size > 1 and any(isinstance(item, BatchNorm) for _, item in self.net.walk())
-        batches = self.train.shuffled([self.ranks.share(cut, least=1 + has_batch_norm) for cut in cuts])
+        if self.train.has_own_batches:
+            batches = self.train.batches(self.batch_size, shuffle=True)
+        else:
+            batches = self.train.shuffled([self.ranks.share(cut, least=1 + has_batch_norm) for cut in cuts])
         self.ranks.seed_each_rank()  # now that all have drawn the same order
         with tqdm(batches, title, len(cuts), leave=False, disable=hidden) as bar:
             for i, (x, y) in enumerate(bar):
-                weight = self._add_gradients(in_type(move(x, self.device), self.dtype), move(y, self.device))
+                before = self._totals()
+                weight = self._add_gradients(in_type(move(x, self.device), self.dtype), y)
                 if self.ranks.size > 1:
                     guard.check_share(self.meter.total_loss)
                     self.ranks.average_gradients(self.optimizer, float(weight))
+                if self.on_step:
+                    added = self.ranks.gather(self._totals() - before)[: 1 if self.pooled_loss else None]
+                    loss, count = np.sum(added, axis=0).tolist()
+                    self.on_step(loss / (count or math.inf))
                 guard.step(self.meter.total_loss)
                 if i == 0:  # only now, so that a call that is refused renames nothing
                     name_outputs(self.net, self.classes)
@@ -140,23 +154,28 @@ class Trainer:
                     reported = time.perf_counter()
         guard.check()
 
+    def _totals(self) -> Array:
+        """For ``on_step`` alone, since reading them makes a GPU wait."""
+        return self.on_step and np.array([float(self.meter.total_loss), float(self.meter.total_weight)])
+
     def _add_gradients(self, x: Array, y: Array) -> Array:
         """Returns how much they weigh beside those of other ranks."""
         output = cache = None
         if len(x):  # a rank's share may be empty
             if self.augment:
-                x, y = self.augment(x, y)
+                x, y = self.augment(x, move(y, self.device))
                 x = in_type(x, self.dtype) if hasattr(x, "dtype") else x
             output, cache = checked_forward(self.model, x)
             if not self.warned:
                 self.warned = True
                 warn_of_float64(self.net, x, output)
+            check_class_axis(self.net, self.meter.kind, output)
             if self.augment and self.augment.paired and self.device == "cpu":  # it may have made new labels
                 self.meter.check_labels(y, output)
             if self.held_out:  # to refuse bad labels now, and not after an epoch
                 self.held_out[1].check(output)
         if self.pooled_loss:
-            outputs, targets, mine = self.ranks.pool(output, y)
+            outputs, targets, mine = self.ranks.pool(output, move(y, self.device))
             gradient, weight = self.ranks.size * self.meter.add(outputs, targets)[mine], 1
         elif len(x):
             gradient, weight = self.meter.add(output, y), self.meter.last_weight
@@ -169,7 +188,8 @@ class Trainer:
 
 def _on_device_if_room(dataset: Dataset, device: str) -> Dataset:
     """The data set on ``device`` if it fits there; otherwise its batches go one at a time."""
-    if device_of(dataset.x) != device and has_room(device, dataset.x.nbytes + dataset.y.nbytes):
+    movable = not (dataset.read or dataset.has_own_batches) and device_of(dataset.x) != device
+    if movable and has_room(device, dataset.x.nbytes + dataset.y.nbytes):
         return dataset.to(device)
     return dataset
 

@@ -2,7 +2,7 @@
 
 import functools
 import json
-import zlib
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from ..backend import on_gpu, to_numpy
 from ..data.dataset import Dataset
+from ..data.keys import checksum
+from ..devices import device_of, using
 from ..layers.base import Layer
 from ..layers.description import constructor_arguments
 from ..layers.state import placement
@@ -18,7 +20,8 @@ from ..storage.architecture import describe
 from ..storage.files import as_json
 
 SIMPLE = bool | int | float | str | np.generic
-OPTIONS = {SGD: ["momentum", "weight_decay"], Adam: ["betas", "eps"], AdamW: ["weight_decay"]}
+OPTIONS = {SGD: ["momentum", "weight_decay", "nesterov"], Adam: ["betas", "eps"], AdamW: ["weight_decay"]}
+FEW_SAMPLES = 8
 FUNCTIONS = ("loss", "augment", "metric", "watch")
 
 
@@ -37,7 +40,7 @@ def describe_run(
         "validation data": None if validation is None else _fingerprint(validation),
         "validation classes": None if validation is None else validation.classes,
         "batch size": batch_size,
-        "precision": str(placement(net, train.x)[1]),
+        "precision": str(placement(net, train.take(slice(1))[0])[1]),
         "patience": patience,
         **{name: None if function is None else _function(function) for name, function in functions.items()},
         **{f"{key} of layer {name}".strip(): value for name, layer in layers for key, value in _options(layer).items()},
@@ -79,12 +82,18 @@ def difference(then: Any, now: Any, name: str, wording: str = "{} was {!r}, now 
 
 
 def _fingerprint(dataset: Dataset) -> str:
-    checksum, step = 0, max((1 << 20) * len(dataset) // max(dataset.x.size + dataset.y.size, 1), 1)
+    """Data that is read is known by its keys, its labels and a few samples."""
+    arrays = [array for array in (dataset.x, dataset.y) if array is not None]
+    total, step = 0, max((1 << 20) * len(dataset) // max(sum(math.prod(array.shape) for array in arrays), 1), 1)
     for start in range(0, len(dataset), step):
-        x, y = map(to_numpy, dataset.take(slice(start, start + step)))
-        for array in x, y.astype(np.float64):  # labels are the same whatever their type
-            checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
-    return f"{len(dataset)} samples of {dataset.x.shape[1:]} with checksum {checksum:08x}"
+        with using(device_of(dataset.x)):
+            x, *labels = (to_numpy(array[start : start + step]) for array in arrays)
+        for array in x, *(y if dataset.makes_targets else y.astype(np.float64) for y in labels):  # of whatever type
+            total = checksum(array, total)
+    for start in np.linspace(0, len(dataset) - 1, FEW_SAMPLES, dtype=int).tolist() if dataset.read else ():
+        total = checksum(dataset.take(slice(start, start + 1)), total)
+    kind = f" in a {type(dataset).__name__}" * dataset.has_own_batches
+    return f"{len(dataset)} samples of {dataset.input_shape[1:]} with checksum {total:08x}{kind}"
 
 
 def _function(function: Callable[..., Any]) -> dict[str, Any]:

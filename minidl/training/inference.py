@@ -8,33 +8,43 @@ import numpy as np
 
 from .. import engine
 from ..backend import Array, to_numpy
+from ..checking.trial import parts
 from ..classes import matched, output_names
-from ..data.dataset import Dataset, is_renumbered
-from ..devices import device_of, in_type, move, using
+from ..data.dataset import Dataset
+from ..data.naming import is_renumbered
+from ..devices import in_type, move, using
 from ..layers.base import Layer
 from ..layers.state import placement
 from ..losses import softmax_loss
 from ..validation import require_int
-from .metrics import Loss, Meter, Metric, Score, labelled
-from .mistakes import check_loss, for_renumbered
+from .metrics import Loss, Meter, Metric, Score, labelled, usable
+from .mistakes import check_class_axis, check_loss, for_renumbered
 
 MOST_SAMPLES = 256  # in a batch, by default
 MOST_VALUES = {"cpu": 1 << 20, "cuda": 1 << 22}  # of input or target: what the layers make of them is far larger
 
 
-def predict(net: Layer, x: Array, *, batch_size: int | None = None, compile: bool = True) -> Array:
-    """The net's outputs for all of ``x``, as a host array."""
-    x = x.x if isinstance(x, Dataset) else Dataset(x).x
-    outputs = None
+def predict(net: Layer, x: Array | Dataset, *, batch_size: int | None = None, compile: bool = True) -> Any:
+    """The net's outputs for all of ``x``, as a host array; or a tuple of those, if the net gives a tuple."""
+    dataset = usable(x) if isinstance(x, Dataset) else Dataset(x)
+    outputs: list[Array] = []
+    done, several = 0, False
 
-    def collect(cut: slice, y: Array) -> None:
-        nonlocal outputs
-        if outputs is None:
-            outputs = np.empty((len(x), *y.shape[1:]), y.dtype)
-        outputs[cut] = to_numpy(y)
+    def collect(count: int, output: Any, _: Array) -> None:
+        nonlocal done, several
+        ys, several = [to_numpy(y) for y in parts(output)], isinstance(output, tuple)
+        outputs[:] = outputs or [np.empty((len(dataset), *y.shape[1:]), y.dtype) for y in ys]
+        for whole, y in zip(outputs, ys, strict=True):
+            if (place := whole[done : done + count]).shape != y.shape:
+                raise ValueError(f"expected outputs of one shape for each sample: {place.shape} here, not {y.shape}")
+            place[...] = y
+        done += count
 
-    _in_batches(net, x, default_batch_size(net, x) if batch_size is None else batch_size, compile, collect)
-    return outputs
+    size = default_batch_size(net, dataset.take(slice(1))[0]) if batch_size is None else batch_size
+    _in_batches(net, dataset, size, compile, collect)
+    if done != len(dataset):
+        raise ValueError(f"the data set has {len(dataset)} samples, but its batches held {done}")
+    return tuple(outputs) if several else outputs[0]
 
 
 def evaluate(
@@ -51,7 +61,7 @@ def evaluate(
     if is_renumbered(labelled(dataset).classes or [], classes := output_names(net)):
         loss, metric = for_renumbered(loss, metric, dataset, classes)
     dataset = matched(dataset, classes)
-    size = default_batch_size(net, dataset.x, dataset.y) if batch_size is None else batch_size
+    size = default_batch_size(net, *dataset.take(slice(1))) if batch_size is None else batch_size
     measure(net, dataset, meter := Meter(loss, dataset, metric), size, compile)
     return meter.score()
 
@@ -59,11 +69,12 @@ def evaluate(
 def measure(net: Layer, dataset: Dataset, meter: Meter, batch_size: int, compile: bool) -> None:
     meter.reset()
 
-    def collect(cut: slice, y: Array) -> None:
-        meter.add(y, move(dataset.y[cut], device_of(y)))
+    def collect(_: int, output: Any, target: Array) -> None:
+        check_class_axis(net, meter.kind, output)
+        meter.add(output, target)
 
     if len(dataset):  # a rank's share may be empty
-        _in_batches(net, dataset.x, batch_size, compile, collect)
+        _in_batches(net, dataset, batch_size, compile, collect)
 
 
 def default_batch_size(net: Layer, x: Array, y: Array = None) -> int:
@@ -72,14 +83,15 @@ def default_batch_size(net: Layer, x: Array, y: Array = None) -> int:
     return min(max(room // max(values, 1), 1), MOST_SAMPLES)
 
 
-def _in_batches(net: Layer, x: Array, size: int, compile: bool, collect: Callable[[slice, Any], Any]) -> None:
-    device, dtype = placement(net, x)
-    cuts = [slice(start, start + size) for start in range(0, max(len(x), 1), require_int("batch_size", size))]
-    model = engine.InJob(net, training=False) if compile else net
+def _in_batches(net: Layer, dataset: Dataset, size: int, compile: bool, collect: Callable[..., None]) -> None:
+    """``collect`` gets each batch's number of samples, its output and its target."""
+    first = dataset.take(slice(1))
+    device, dtype = placement(net, first[0])
+    model, size = engine.InJob(net, training=False) if compile else net, require_int("batch_size", size)
 
     def work() -> None:
-        for cut in cuts:
-            collect(cut, model(in_type(move(x[cut], device), dtype)))
+        for x, y in dataset.batches(size) if len(dataset) else [first]:
+            collect(len(x), model(in_type(move(x, device), dtype)), y)
 
     with using(device):
-        engine.as_one_job(net, x.shape, work, compile)
+        engine.as_one_job(net, (len(dataset), *first[0].shape[1:]), work, compile)

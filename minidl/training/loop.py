@@ -42,6 +42,7 @@ def fit(
     patience: int | None = None,
     watch: Callable[[Record], float | None] = held_out_loss,
     on_epoch: Callable[[Record], object] | None = None,
+    on_step: Callable[[float], object] | None = None,
     checkpoint: PathLike | None = None,
     progress: bool = True,
     compile: bool = True,
@@ -51,25 +52,26 @@ def fit(
 
     ``metric(outputs, targets)`` scores each epoch. ``augment(x)`` or ``augment(x, y)`` changes each training batch.
     With ``patience``, the run ends once ``watch(record)`` has not fallen for so many epochs, and the net gets the best
-    epoch's weights. ``on_epoch(record)`` ends the run by returning ``True``. The ``checkpoint`` is written after each
-    epoch, and continued from if it exists. Without ``compile``, only the plain layers run. With an mpi4py
-    communicator for ``comm``, its ranks share each batch.
+    epoch's weights. ``on_epoch(record)`` ends the run by returning ``True``. ``on_step(loss)`` comes between each
+    backward pass and its update. The ``checkpoint`` is written after each epoch, and continued from if it exists.
+    Without ``compile``, only the plain layers run. The ranks of ``comm``, an mpi4py communicator, share each batch.
     """
     ranks, net = Ranks(comm), uncompiled(net)
     functions: dict[str, Any] = {"loss": loss, "augment": augment, "metric": metric, "watch": watch}
 
     def start() -> list[Record]:
-        _check(net, optimizer, train, validation, epochs, batch_size, patience, functions | {"on_epoch": on_epoch})
+        hooks = {"on_epoch": on_epoch, "on_step": on_step}
+        _check(net, optimizer, train, validation, epochs, batch_size, patience, functions | hooks)
         best = None if patience is None else Best(net, patience, watch)
         if ranks.size > 1 or checkpoint is not None:
             in_use = functions | {"watch": watch if best else None}
             run = describe_run(net, train, validation, int(batch_size), patience, **in_use)
         if ranks.size > 1:
             ranks.begin(net, optimizer, describe_rank(net, optimizer, run | {"epochs": epochs}))
-        with using(placement(net, train.x)[0]):
+        with using(placement(net, None)[0]):
             if checkpoint is None or ranks.rank:
                 return go_on(best, [])
-            saved = Checkpoint(checkpoint, net, optimizer, train.x.shape[1:], run, in_use, best)
+            saved = Checkpoint(checkpoint, net, optimizer, train.input_shape[1:], run, in_use, best)
             return while_claimed(checkpoint, lambda: resume(best, saved))
 
     def resume(best: Best | None, saved: Checkpoint) -> list[Record]:
@@ -84,7 +86,9 @@ def fit(
         best: Best | None, records: list[Record], saved: Checkpoint | None = None, stopped: bool = False
     ) -> list[Record]:
         (records, stopped), shown = ranks.gather((records, stopped))[0], progress and not ranks.rank
-        trainer = Trainer(net, optimizer, train, validation, int(batch_size), loss, metric, augment, compile, ranks)
+        trainer = Trainer(
+            net, optimizer, train, validation, int(batch_size), loss, metric, augment, on_step, compile, ranks
+        )
         restore = best.restore if best else lambda: None
         try:
             while len(records) < epochs and not stopped:
@@ -135,6 +139,11 @@ def _check(
     require_int("batch_size", batch_size)
     for dataset in (train,) if validation is None else (train, validation):
         labelled(dataset)
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(
+            f"expected an optimizer, such as Adam(net.parameters()), got {optimizer!r}. One of your own must subclass "
+            "Optimizer, and write its update"
+        )
     if not set(optimizer.params) & set(net.parameters()):
         raise ValueError("the optimizer has none of this net's parameters: make it from net.parameters()")
     check_optimizer(net, optimizer)

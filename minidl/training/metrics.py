@@ -4,14 +4,15 @@ import collections
 import copy
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from .. import engine
-from ..backend import Array, array_module, on_gpu, to_numpy
+from ..backend import Array, array_module, to_numpy
+from ..checking.trial import packed_like, parts
 from ..data.dataset import Dataset
 from ..devices import device_of, move, on_its_device
 from ..elementwise_losses import l1_loss, mse_loss, sigmoid_loss
@@ -25,7 +26,7 @@ Metric: TypeAlias = Callable[[Array, Array], float]
 # These losses check each batch's labels on the host. Checking all of them once spares a GPU that trip.
 CHECKS: dict[Any, Any] = {softmax_loss: check_labels, sigmoid_loss: check_targets}
 BUILT_IN = softmax_loss, sigmoid_loss, mse_loss, l1_loss
-TOTALS = "total_loss", "total_weight", "correct", "answers", "mistakes", "corrected"
+TOTALS = "total_loss", "total_weight", "correct", "answers", "mistakes", "corrected", "not_classes"
 
 
 class Score(collections.namedtuple("Score", "loss accuracy")):
@@ -66,13 +67,15 @@ class Meter:
     """Applies a loss to batches of one data set and keeps the totals. Only the scores wait for a GPU."""
 
     def __init__(self, loss: Loss, dataset: Dataset, metric: Metric | None = None):
-        self.labels, self.loss, self.metric = to_numpy(labelled(dataset).y), loss, metric
+        self.labels = None if labelled(dataset).makes_targets else to_numpy(dataset.y)  # or they come batch by batch
+        self.loss, self.metric = loss, metric
         self.kind, self.options = kind_and_options(loss)
         self.built_in = self.kind in BUILT_IN
         self.original = self.built_in and engine.is_original(self.kind)  # or it must be called as it is
         self.smoothed_weights = self.options.get("weights") is not None and self.options.get("label_smoothing")
         self.adds_up = self.original and not self.smoothed_weights  # whether a batch's loss follows from its parts'
-        self.unchecked, self.classifying = self.kind in tuple(CHECKS), _are_classes(self.labels)
+        self.unchecked = self.kind in tuple(CHECKS)
+        self.not_classes = not (self.built_in or self.labels is None or _are_classes(self.labels))
         self.mistakes: Any = 0  # under a user's loss, in all epochs so far
         self.corrected: Any = 0  # those of them for which it raises the label's output most, and not every output
         self.reset()
@@ -87,7 +90,8 @@ class Meter:
     def check(self, output: Array) -> None:
         """Check all labels against the output's shape, once."""
         if self.unchecked:
-            self.check_labels(self.labels, output)
+            if self.labels is not None:
+                self.check_labels(self.labels, output)
             moved = {k: move(x, device_of(output)) for k, x in self.options.items() if "weight" in k and x is not None}
             self.options = self.options | moved
             self.unchecked = False
@@ -95,17 +99,32 @@ class Meter:
     def check_labels(self, labels: Array, output: Array) -> None:
         if self.kind in tuple(CHECKS):
             options = {name: value for name, value in self.options.items() if name != "label_smoothing"}
-            CHECKS[self.kind](labels, (len(labels), *output.shape[1:]), **options)
+            try:
+                CHECKS[self.kind](labels, (len(labels), *parts(output)[0].shape[1:]), **options)
+            except ValueError as error:
+                if self.loss is softmax_loss:
+                    error.args = (
+                        f"{error}. For yes-or-no labels or for regression, pass loss=sigmoid_loss or mse_loss",
+                    )
+                raise
+        elif not self.built_in:
+            self.not_classes = self.not_classes or not _are_classes(labels)
 
     @on_its_device
     def add(self, output: Array, target: Array) -> Array:
         """Count a batch in, and return the gradient of its loss."""
+        if self.built_in and isinstance(output, tuple):
+            raise TypeError(
+                f"the net's output is a tuple, but {self.kind.__name__} takes one array: pass your own loss="
+            )
+        if self.labels is None:
+            self.check_labels(to_numpy(target), output)
         self.check(output)
-        target = move(target, device_of(output)) if on_gpu(output) else target
+        target = move(target, device_of(parts(output)[0]))
         if self.metric:
             self.batches.append((output, target))
         softmax, ignore = self.kind is softmax_loss, self.options.get("ignore")
-        weight = label_count(output, target, self.options.get("weights"), ignore) if softmax else len(output)
+        weight = label_count(output, target, self.options.get("weights"), ignore) if softmax else len(target)
         totals = self.total_loss, self.correct
         added = self.original and engine.add_loss(self.kind, output, target, totals, **self.options)
         gradient, self.total_loss, self.correct = added or self._add_loss(output, target, weight)
@@ -121,7 +140,7 @@ class Meter:
         """The gradient, and the new totals of the loss and of the right answers."""
         checked = self.original and self.kind in CHECKS
         loss, gradient = self.kind(output, Checked(target), **self.options) if checked else self.loss(output, target)
-        summed, right = array_module(output).asarray(loss).astype(np.float64) * weight, 0
+        summed, right = array_module(target).asarray(loss).astype(np.float64) * weight, 0
         if self.kind is softmax_loss:  # an ignored label, if it is a class, is no right answer
             labels, ignore = target if target.ndim < output.ndim else target.argmax(axis=1), self.options.get("ignore")
             right = ((output.argmax(axis=1) == labels) & (labels != (-1 if ignore is None else ignore))).sum()
@@ -130,7 +149,7 @@ class Meter:
                 summed = -times_log(each, log_softmax(output, 1)).sum(dtype=np.float64)
         elif self.kind is sigmoid_loss:
             right = ((output > 0) == (target > 0.5)).sum()
-        elif not self.built_in and self.classifying and _scores_classes(output, target):
+        elif not (self.built_in or self.not_classes) and _scores_classes(output, target):
             right = self._count(output, target if target.ndim == 1 else target.argmax(axis=1), gradient)
         return gradient, self.total_loss + summed, self.correct + right
 
@@ -147,7 +166,7 @@ class Meter:
     def totals(self) -> dict[str, Any]:
         """On the host, for ``merged``."""
         numbers = {name: to_numpy(getattr(self, name)).item() for name in TOTALS}
-        return numbers | {"batches": [tuple(map(to_numpy, batch)) for batch in self.batches]}
+        return numbers | {"batches": [(_joined([y]), to_numpy(target)) for y, target in self.batches]}
 
     def merged(self, shares: list[dict[str, Any]]) -> "Meter":
         """A meter with the sums of all ranks' ``totals``."""
@@ -159,7 +178,7 @@ class Meter:
     def so_far(self) -> Score:
         """A user's loss may take labels without wanting the label's output to be the largest, as for an embedding."""
         loss = float(self.total_loss) / (float(self.total_weight) or math.inf)  # 0 if no label counts
-        if not int(self.answers) or int(self.corrected) < 0.75 * int(self.mistakes):
+        if self.not_classes or not int(self.answers) or int(self.corrected) < 0.75 * int(self.mistakes):
             return Score(loss, None)
         return Score(loss, math.nan if math.isnan(loss) else int(self.correct) / int(self.answers))
 
@@ -167,7 +186,7 @@ class Meter:
         """The metric sees all samples at once, since one such as F1 is no mean over batches."""
         score = self.so_far()
         if self.metric:
-            value = np.asarray(self.metric(*(np.concatenate(list(map(to_numpy, part))) for part in zip(*self.batches))))
+            value = np.asarray(self.metric(*map(_joined, zip(*self.batches))))
             if value.size != 1 or value.dtype.kind not in "biuf":
                 raise TypeError(f"metric(outputs, targets) must return one number, got {value!r}")
             score.metric, self.batches = float(value.item()), []
@@ -178,16 +197,31 @@ def kind_and_options(loss: Loss) -> tuple[Any, dict[str, Any]]:
     return (loss.func, loss.keywords) if isinstance(loss, functools.partial) else (loss, {})
 
 
-def labelled(dataset: Dataset) -> Dataset:
+def _joined(batches: Sequence[Any]) -> Any:
+    """Arrays, or tuples of them, end to end on the host."""
+    columns = zip(*map(parts, batches))
+    return packed_like(batches[0], (np.concatenate([np.atleast_1d(to_numpy(a)) for a in each]) for each in columns))
+
+
+def usable(dataset: Dataset) -> Dataset:
     if not isinstance(dataset, Dataset):
         raise TypeError(f"expected a Dataset, as in Dataset(x, y), got a {type(dataset).__name__}")
-    if dataset.y is None or len(dataset) == 0:
+    if not hasattr(dataset, "x") or type(dataset).__getitem__ is not Dataset.__getitem__:
+        raise TypeError(
+            f"samples are not taken one by one from a {type(dataset).__name__}: give Dataset(keys, y, read=...) "
+            "a function that makes a batch"
+        )
+    return dataset
+
+
+def labelled(dataset: Dataset) -> Dataset:
+    if len(usable(dataset)) == 0 or not (dataset.has_own_batches or dataset.take(slice(1))[1] is not None):
         raise ValueError(f"expected samples with labels, got {dataset}")
     return dataset
 
 
 def _scores_classes(output: Array, target: Array) -> bool:
-    return output.ndim == 2 and output.shape[1] > 1 and target.shape[1:] in ((), output.shape[1:])
+    return getattr(output, "ndim", 0) == 2 and output.shape[1] > 1 and target.shape[1:] in ((), output.shape[1:])
 
 
 def _are_classes(labels: Array) -> bool:

@@ -10,17 +10,29 @@ import numpy as np
 from .. import engine, layers
 from ..backend import Array, array_module, to_numpy
 from ..checking import widening_layer
-from ..data.dataset import Dataset, class_numbers
+from ..data.dataset import Dataset
+from ..data.naming import class_numbers
 from ..devices import device_of, move
+from ..errors import classes_second
 from ..layers.base import Layer
-from ..layers.tensors import Parameter
+from ..layers.tensors import Parameter, Shape
+from ..losses import softmax_loss
 from ..optim import SGD, Adam, AdamW, Optimizer
 from ..randomness import replayed
 from .metrics import BUILT_IN, Loss, Metric, kind_and_options
 from .settings import settings_in
 
 # After these, probabilities are still probabilities.
-REARRANGING = layers.Reshape, layers.Dropout, layers.Upsample, layers.MaxPool, layers.AvgPool, layers.GlobalAvgPool
+REARRANGING = (
+    layers.Reshape,
+    layers.Permute,
+    layers.Dropout,
+    layers.Upsample,
+    layers.MaxPool,
+    layers.AvgPool,
+    layers.GlobalAvgPool,
+)
+KEEPING_AXES = layers.Dropout, layers.LayerNorm, layers.ReLU, layers.LeakyReLU, layers.GELU, layers.SiLU, layers.Tanh
 BY_NUMBER = (
     "{} goes by class number, but the data numbers its classes {} and the net {}. Pass data.numbered_as(net.classes), "
     "and go by the net's numbers"
@@ -40,21 +52,37 @@ def check_optimizer(net: Layer, optimizer: Optimizer) -> None:
 
 
 def check_loss(net: Layer, loss: Loss) -> None:
-    if _ends_in_sigmoid(net) and "sigmoid_loss" in (str(value) for _, value in settings_in(loss, "loss")):
+    if _ends_in(layers.Sigmoid, net, REARRANGING) and "sigmoid_loss" in (
+        str(value) for _, value in settings_in(loss, "loss")
+    ):
         raise ValueError(
             "the net ends in Sigmoid(), but sigmoid_loss applies its own: leave that layer out, "
             "and apply it to the outputs when you need probabilities"
         )
 
 
-def _ends_in_sigmoid(layer: Layer) -> bool:
+def check_class_axis(net: Layer, kind: Any, output: Any) -> None:
+    """``Affine`` puts its outputs on the last axis. If axis 1 is as long, no shape shows where the classes are."""
+    shape: Shape = getattr(output, "shape", ())
+    both_ways = kind is softmax_loss and len(shape) > 2 and len(set(shape[1:])) == 1 < shape[1]
+    if both_ways and _ends_in(layers.Affine, net, KEEPING_AXES):
+        raise ValueError(
+            f"the last Affine gives shape {shape}, whose classes could be along axis 1 or the last. If they are the "
+            f"Affine's outputs, {classes_second(len(shape))}. If not, end the net in Permute{tuple(range(len(shape)))}"
+        )
+
+
+def _ends_in(kind: type, layer: Layer, passed_over: tuple[type, ...]) -> bool:
     layer = engine.uncompiled(layer)
     if isinstance(layer, layers.Sequential):
-        acting = [each for each in layer if not isinstance(each, REARRANGING)]
-        return bool(acting) and _ends_in_sigmoid(acting[-1])
-    if isinstance(layer, layers.Concat):
-        return any(map(_ends_in_sigmoid, layer.branches))
-    return _ends_in_sigmoid(layer.layer) if isinstance(layer, layers.Frozen) else isinstance(layer, layers.Sigmoid)
+        inside = [each for each in layer if not isinstance(each, passed_over)][-1:]
+    elif isinstance(layer, layers.Concat):
+        inside = layer.branches
+    elif isinstance(layer, layers.Frozen):
+        inside = [layer.layer]
+    else:
+        return isinstance(layer, kind)
+    return any(_ends_in(kind, each, passed_over) for each in inside)
 
 
 def warn_of_spent_schedule(optimizer: Optimizer, steps: int) -> None:
@@ -107,18 +135,18 @@ def for_renumbered(loss: Loss, metric: Metric | None, data: Dataset, classes: li
         return ValueError(BY_NUMBER.format(what, data.classes, classes))
 
     for name in ("weights", "positive_weight", "ignore") if kind in BUILT_IN else ():
-        if options.get(name) is not None and _goes_by_number(name, to_numpy(options[name]), places, data.y):
+        if options.get(name) is not None and _goes_by_number(name, to_numpy(options[name]), places, data):
             raise refusal(f"the loss's {name}")
     if kind not in BUILT_IN:
         loss = _symmetric(loss, refusal("the loss"))
     return loss, metric and _symmetric(metric, refusal("the metric"))
 
 
-def _goes_by_number(name: str, option: Array, places: list[int], y: Array) -> bool:
+def _goes_by_number(name: str, option: Array, places: list[int], data: Dataset) -> bool:
     if name == "ignore":
         return 0 <= option < len(places) and places[option] != option
     if option.size == 1:  # it weighs one class against the other, unless each has a column
-        return y.shape[1:2] != (len(places),)
+        return data.take(slice(1))[1].shape[1:2] != (len(places),)
     return option.shape == (len(places),) and not np.array_equal(option, option.take(places, mode="clip"))
 
 

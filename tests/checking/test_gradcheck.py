@@ -288,3 +288,41 @@ def test_several_inputs_and_outputs():
     assert list(dl.gradcheck(Pair(1), x).errors) == ["input 0", "input 1"]
     with pytest.raises(dl.GradientError, match=r"input 1 is wrong.*factor: 2"):
         dl.gradcheck(Pair(2), x)
+
+
+class Slipped(dl.Affine):
+    def __init__(self, outputs, dweight):
+        super().__init__(4, outputs, bias=False)
+        self.dweight = dweight
+
+    def backward(self, dy, cache):
+        self.weight.grad += self.dweight(self, dy, cache[0])
+        return dy @ cache[1]
+
+
+@pytest.mark.parametrize(
+    "outputs, dweight, hint",
+    [
+        (4, lambda self, dy, x: x.T @ dy, "the transpose of the true gradient"),
+        (3, lambda self, dy, x: x.T @ dy, "weight.grad is transposed"),
+        (4, lambda self, dy, x: x.sum(axis=0), r"\* dy been left out"),
+        (4, lambda self, dy, x: x @ self.weight, r"its \.value"),
+        (4, lambda self, dy, x: self.weight.T, r"its \.value"),
+        (4, lambda self, dy, x: 2 * self.weight, r"its \.value"),
+    ],
+)
+def test_the_usual_slips_get_a_hint(outputs, dweight, hint):
+    with pytest.raises((dl.GradientError, TypeError, AttributeError), match=hint):
+        dl.gradcheck(Slipped(outputs, dweight), normal(5, 4))
+
+
+def test_a_dropout_that_ignores_eval_mode_gets_a_note():
+    class Always(dl.Layer):
+        def forward(self, x):
+            return x * (mask := dl.rng().random(x.shape) < 0.5), mask
+
+        def backward(self, dy, mask):
+            return dy * mask
+
+    (note,) = dl.gradcheck(dl.Sequential(dl.Dropout(), Always()), normal(5, 4)).notes
+    assert note.startswith("layer 1, Always is random in eval mode")

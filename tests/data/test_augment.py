@@ -33,3 +33,11 @@ def test_flips_move_both_alike(flip, axes, device):
     moved, classes = map(dl.to_numpy, pair)
     ways = np.array([np.isclose(moved, np.flip(x, each), atol=1e-6).all(axis=(1, 2, 3)) for each in axes])
     assert ways.any(axis=0).all() and ways.any(axis=1).all() and np.array_equal(classes, moved[:, 0] > 0)
+
+
+def test_with_no_turn_or_zoom_nothing_is_blurred():
+    x = normal(200, 1, 6, 6)
+    framed = np.pad(x, [(0, 0), (0, 0), (2, 2), (2, 2)])
+    crops = np.array([framed[:, :, i : i + 6, j : j + 6] for i in range(5) for j in range(5)])
+    found = (crops == dl.data.RandomAffine(shift=2)(x)).all(axis=(2, 3, 4))
+    assert (found.sum(axis=0) == 1).all() and found.any(axis=1).sum() > 20

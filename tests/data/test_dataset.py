@@ -66,8 +66,12 @@ def test_text_labels_and_shares():
     [
         (lambda: dl.Dataset(normal(2, 1), ["a", None]), "all numbers or all text"),
         (lambda: dl.Dataset(normal(1, 1), ["a"], ["b"]), "not one of the classes"),
+        (lambda: dl.Dataset(["a.png"], [0]), "read="),
+        (lambda: dl.Dataset(np.array([[0.5, True]], object)), r'to_numpy\("float32"\)'),
+        (lambda: dl.data.RandomAffine(shift=2)(normal(2, 8, 8, 3)), r"transpose\(0, 3, 1, 2\)"),
+        (lambda: dl.data.conform(normal(8, 8, 3), (3, 4, 4)), r"transpose\(2, 0, 1\)"),
     ],
 )
-def test_wrong_labels(call, message):
+def test_wrong_data(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from helpers import both_passes, close
 from scipy import special
 
@@ -24,3 +25,9 @@ def test_activations(device):
 
 def test_gelu_by_hand():
     close(dl.GELU()(np.array([[-50, -1, 0, 1, 1e30]]))[0, :4], [0, -0.15865525, 0, 0.84134475])
+
+
+def test_silu_takes_its_limits(prepare):
+    y, dx = both_passes(prepare(dl.SiLU()), np.array([[-np.inf, -200, 0, 1, np.inf]], np.float32))
+    assert y[0].tolist() == pytest.approx([0, 0, 0, 0.7310586, np.inf])
+    assert dx[0].tolist() == pytest.approx([0, 0, 0.5, 0.9276705, 1])

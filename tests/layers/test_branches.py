@@ -1,5 +1,6 @@
+import numpy as np
 import pytest
-from helpers import close, normal
+from helpers import both_passes, close, normal
 
 import minidl as dl
 
@@ -15,3 +16,13 @@ def test_residual():
 def test_wrong_branches():
     with pytest.raises((ValueError, TypeError), match=r"\(1, 1, 4, 4\), \(1, 1, 2, 2\)"):
         dl.Concat(dl.Sequential(), dl.MaxPool(2))(normal(1, 1, 4, 4))
+
+
+def test_a_product_and_its_gradient(prepare, device):
+    gate = dl.Sequential(dl.GlobalAvgPool(), dl.Reshape(1, 1))
+    x = np.array([[[1, 2, 6]]], np.float32)  # y = x * mean(x) * x
+    y, dx = both_passes(prepare(dl.Product(dl.Sequential(), gate, dl.Sequential())), x, device=device)
+    close(y, [[[3, 12, 108]]])
+    close(dx, 6 * x + 41 / 3)
+    with pytest.raises(ValueError, match=r"as many axes.*\(1, 1, 3\), \(1, 1\)"):
+        prepare(dl.Product(dl.Sequential(), dl.GlobalAvgPool()))(x)

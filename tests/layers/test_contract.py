@@ -25,7 +25,7 @@ def case(request):
     make, shape = LAYERS[request.param.removeprefix("compiled ")]
     if request.param in LAYERS:
         return make(), normal(*shape)
-    if request.param not in ("compiled Flatten", "compiled Reshape", "compiled Dropout"):  # which may just pass x on
+    if request.param not in ("compiled Flatten", "compiled Reshape", "compiled Dropout", "compiled Permute"):  # views
         request.getfixturevalue("kernels")
     return dl.compile(make()), normal(*shape)
 

@@ -43,3 +43,14 @@ def test_batch_norm(shape, device, prepare):
 
 def test_layer_norm_by_hand():
     close(dl.LayerNorm(2, axis=1, eps=0)(np.array([[[1.0, 9], [3, 5]]])), [[[-1, 1], [1, -1]]])
+
+
+@pytest.mark.parametrize("shape", [(3, 6), (2, 6, 70, 90), (700, 6, 9)])
+def test_group_norm_by_loops(shape, prepare):
+    x, layer = normal(*shape) + 100, dl.GroupNorm(2, 6)
+    layer.weight.value, layer.bias.value = np.arange(6), np.ones(6, int)
+    expected = np.empty(shape)
+    for n, c in np.ndindex(shape[:2]):
+        group = x[n, c // 3 * 3 :][:3].astype(float)
+        expected[n, c] = c * (x[n, c] - group.mean()) / np.sqrt(group.var() + 1e-5) + 1
+    close(prepare(layer)(x), expected, 2e-5)

@@ -26,3 +26,11 @@ def test_to_and_astype_keep_the_parameter_objects(device):
     assert net.to(device).astype("float64") is net
     assert net.parameters() == before
     assert net(dl.to_device(normal(1, 1, 8, 8), device)).dtype == np.float64
+
+
+def test_loading_keeps_a_tie_by_a_view():
+    net = dl.Sequential(dl.Affine(3, 2), dl.Affine(2, 3))
+    net[1].weight.value = net[0].weight.value.T
+    net.load_state_dict(net.state_dict())
+    net[0].weight.value[0, 2] = 7
+    assert net[1].weight.value[2, 0] == 7

@@ -65,9 +65,9 @@ def test_no_label_is_made_up_beyond_the_edges(augment, device):
 
 
 def test_the_mirror_images_are_scipys():
-    x, _ = dl.data.RandomAffine(shift=40)(X[:1], X[:1])
+    x, _ = dl.data.RandomAffine(shift=40.5)(X[:1], X[:1])
     dl.seed(0)
-    _, down, across, _ = 40 * (2 * dl.randomness.uniform((4,), X) - 1)
+    _, down, across, _ = 40.5 * (2 * dl.randomness.uniform((4,), X) - 1)
     close(x[0, 0], ndimage.shift(X[0, 0], (down, across), order=1, mode="reflect"), 1e-4)
 
 

@@ -44,3 +44,30 @@ def test_validation_and_the_default_batch_suit_large_samples(monkeypatch, unpool
     assert peak_bytes(lambda: train(net, data[:8], data, epochs=1, batch_size=8)) < 1.2 * alone
     sixteen = peak_bytes(lambda: dl.predict(net, data.x[:16]))  # which hold 2**20 numbers
     assert peak_bytes(lambda: (dl.predict(net, data.x), dl.evaluate(net, data))) < 1.2 * sixteen
+
+
+class TwoHeads(dl.Layer):
+    def forward(self, x):
+        return (x, x.sum(axis=1)), None
+
+    def backward(self, dy, cache):
+        return dy[0] + dy[1][:, None]
+
+
+def both_errors(outputs, target):
+    (first, dfirst), (second, dsecond) = dl.mse_loss(outputs[0], 0 * outputs[0]), dl.mse_loss(outputs[1], target)
+    return first + second, (dfirst, dsecond)
+
+
+def test_an_output_that_is_a_tuple(device):
+    net, data = dl.Sequential(dl.Affine(2, 3), TwoHeads()), Dataset(normal(7, 2), np.arange(7))
+    expected = net(data.x)
+    assert set(dl.gradcheck(both_errors, expected, data.y).errors) == {"input 0", "input 1"}
+    for found, wanted in zip(dl.predict(net.to(device), data, batch_size=3), expected, strict=True):
+        close(found, wanted)
+    options = {"loss": both_errors, "metric": lambda outputs, y: outputs[1] @ y, "batch_size": 5}
+    score = dl.evaluate(net, data, **options)
+    close([score.loss, score.metric], [both_errors(expected, data.y)[0], expected[1] @ data.y])
+    close(train(net, data, epochs=1, lr=0, **options)[0].metric, score.metric)
+    with pytest.raises(TypeError, match="pass your own loss"):
+        dl.evaluate(net, data)

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from helpers import CONVS, close, normal, same_state, small_data, small_net
@@ -219,3 +221,31 @@ def fit_briefly(**options):
 def test_wrong_fit_options(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_on_step_sees_each_batchs_loss_and_gradients(compile):
+    net, data, seen = dl.Affine(2, 1, bias=False), dl.Dataset(np.ones((6, 2), np.float32), np.zeros((6, 1))), []
+    net.weight.value[...] = 1
+
+    def watch(loss):
+        seen.append((loss, *net.weight.grad[0], net.weight.value[0, 0]))
+        net.weight.grad /= 2
+        return True
+
+    options = {"batch_size": 4, "loss": dl.mse_loss, "on_step": watch, "compile": compile, "progress": False}
+    dl.fit(net, dl.SGD(net.parameters(), 0.25), data, epochs=1, **options)
+    assert seen == [(4, 4, 4, 1), (1, 2, 2, 0.5)]
+
+
+def test_an_optimizer_must_be_one():
+    duck = type("Duck", (), {"step": print, "zero_grad": print})()
+    with pytest.raises(TypeError, match="must subclass Optimizer"):
+        dl.fit(small_net(), duck, small_data(), epochs=1)
+
+
+def test_it_trains_what_came_read_only_from_another_process():
+    net, buffers = small_net(), []
+    packed = pickle.dumps((net, dl.Adam(net.parameters())), 5, buffer_callback=buffers.append)
+    twin, optimizer = pickle.loads(packed, buffers=[bytes(buffer) for buffer in buffers])
+    dl.fit(twin, optimizer, small_data(), epochs=1, progress=False)
+    assert not np.array_equal(twin[0].weight.value, net[0].weight.value)

@@ -110,3 +110,23 @@ def test_an_update_that_writes_nothing():
     assert [str(each.message).split(". ")[0].split()[-1] for each in caught] == ["value", "average"]
     with pytest.raises(TypeError, match=r'such as \("average",\)'):
         Rebinding(net.parameters(), 0.1, "average")
+
+
+def test_classes_that_fit_both_ways_need_a_permute():
+    tokens, layers = np.arange(40).reshape(4, 10) % 7, (dl.Embedding(10, 16), dl.Affine(16, 10))
+
+    def first_loss(*last):
+        net = dl.Sequential(*layers, *last)
+        return dl.fit(net, dl.SGD(net.parameters(), 0), dl.Dataset(tokens, tokens), epochs=1, progress=False)[0].loss
+
+    for last in (), (dl.Dropout(),):
+        with pytest.raises(ValueError, match=r"Permute\(0, 2, 1\).*Permute\(0, 1, 2\)"):
+            first_loss(*last)
+    logits = dl.Sequential(*layers)(tokens)
+    assert first_loss(dl.Permute(0, 2, 1)) == pytest.approx(dl.softmax_loss(logits.reshape(40, 10), tokens.ravel())[0])
+    assert first_loss(dl.Permute(0, 1, 2)) == pytest.approx(dl.softmax_loss(logits, tokens)[0])
+
+
+def test_the_default_loss_on_yes_or_no_labels_suggests_another():
+    with pytest.raises(ValueError, match="pass loss=sigmoid_loss"):
+        dl.evaluate(dl.Affine(2, 3), dl.Dataset(np.ones((4, 2)), np.ones((4, 3))))

@@ -7,7 +7,18 @@ from ... import layers as plain
 from ..auto import METHODS
 from ..tracing import Activation
 from .kernels.elementwise import sum_of_squares
-from .layers import activations, affine, batch_norm, convolution, copies, dropout, embedding, layer_norm, pooling
+from .layers import (
+    activations,
+    affine,
+    channel_norms,
+    convolution,
+    copies,
+    dropout,
+    embedding,
+    layer_norm,
+    pooling,
+    product,
+)
 from .layers.activations import add
 from .layers.losses import LOSSES
 from .layers.matching import match_scores
@@ -20,20 +31,23 @@ NODES: dict[type, Callable[..., Any]] = {
     Activation: activations.activation,
     plain.Affine: affine.affine,
     plain.AvgPool: pooling.pool,
-    plain.BatchNorm: batch_norm.batch_norm,
+    plain.BatchNorm: channel_norms.batch_norm,
     plain.Concat: copies.concat,
     plain.ConvTranspose: convolution.transposed_convolution,
     plain.Dropout: dropout.dropout,
     plain.Embedding: embedding.embedding,
     plain.Flatten: copies.reshape,
     plain.GlobalAvgPool: pooling.global_pool,
+    plain.GroupNorm: channel_norms.group_norm,
     plain.LayerNorm: layer_norm.layer_norm,
     plain.MaxPool: pooling.pool,
     plain.Normalize: activations.normalize,
     plain.Pad: copies.pad,
+    plain.Permute: copies.permute,
+    plain.Product: product.multiplied,
     plain.Reshape: copies.reshape,
     plain.Residual: activations.residual,
     plain.ResNetBlock: activations.residual,
-    plain.Scale: batch_norm.scale,
+    plain.Scale: channel_norms.scale,
     plain.Upsample: copies.upsample,
 }

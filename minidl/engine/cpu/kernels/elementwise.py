@@ -1,6 +1,8 @@
 """Copies, products and sums, which many layers share."""
 
+import functools
 import math
+import operator
 
 import numpy as np
 
@@ -21,8 +23,8 @@ def copy(x: Vector) -> Vector:
 
 
 @sweep
-def product(a: Vector, b: Vector) -> Vector:
-    return a * b
+def product(*factors: Vector) -> Vector:
+    return functools.reduce(operator.mul, factors)
 
 
 @sweep

@@ -19,7 +19,7 @@ from ..kernels.formulas import apply_to_all, as_array
 from ..kernels.pooling import MOST_TAPS
 from ..runtime import memory
 from .activations import activated
-from .batch_norm import column_sums
+from .channel_norms import add_column_sums
 
 
 def convolution(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node | None:
@@ -108,7 +108,7 @@ def transposed_convolution(layer: Any, shapes: Sequence[Shape], following: Seque
             kept = None, None, None, dy, weight, None, None
             add_gradients(lambda dweight: passes.backward(back, None, dweight, None, x, *kept), (layer.weight, weight))
             if bias is not None:
-                layer.bias.grad += column_sums(dy.reshape(-1, len(bias)))
+                add_gradients(lambda dbias: add_column_sums(dbias, dy), (layer.bias, bias))
             if not need_dx:
                 return None
             prepared = memory.empty(passes.prepared_shape(plan))

@@ -1,4 +1,4 @@
-"""The nodes that only copy: ``Reshape``, ``Pad``, ``Upsample`` and ``Concat``.
+"""The nodes that only copy: ``Reshape``, ``Permute``, ``Pad``, ``Upsample`` and ``Concat``.
 
 Each pairs views of its output with views of its inputs. The gradient goes back through the same pairs, and adds up.
 """
@@ -18,6 +18,7 @@ from ..arrays import as_given, laid_out, lies_last, matching_dy
 from ..kernels.elementwise import SHORT_SUM, copy, pieces
 from ..runtime import memory
 from ..runtime.programs import in_parallel, program
+from .blending import blending
 
 Pairs = Iterator[tuple[Array, Array]]
 
@@ -74,6 +75,8 @@ def upsample(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> N
     scales = 1, 1, *require_sizes("scale", layer.scale, len(shapes[0]) - 2)
     if len(shapes[0]) < 3 or math.prod(scales) > SHORT_SUM:
         return None
+    if layer.mode == "linear":
+        return blending(scales)
     hows = [_in_order(scales, last) for last in (False, True)]
     return _node(_repeats, hows, tuple(map(math.prod, zip(shapes[0], scales))), sums=True)
 
@@ -127,3 +130,13 @@ def reshape(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> No
         return Result(y, backward)
 
     return Node(run)
+
+
+def permute(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node | None:
+    """Both passes only make a view. The next node moves the numbers, if it must."""
+
+    def run(context: Context, x: Array) -> Result:
+        y, cache = layer.forward(x)
+        return Result(y, lambda dy, need_dx: layer.backward(dy, cache))
+
+    return Node(run) if len(shapes[0]) == len(layer.axes) else None
