@@ -6,8 +6,8 @@ import time
 
 os.environ["OMP_NUM_THREADS"] = "1"
 
-import nets
 import numpy as np
+import zoo
 from mpi4py import MPI
 
 import minidl as dl
@@ -24,8 +24,8 @@ def wait_for_all():
 
 def step_seconds(batch_size, comm):
     """From the second epoch's own clock, so that the checks at the start of ``fit`` do not count."""
-    net, shape = nets.build("mnist")
-    data, seconds = dl.Dataset(*nets.batch(SAMPLES, shape)), 0
+    case, x, y = zoo.build(zoo.digits, SAMPLES)
+    net, data, seconds = case.net, dl.Dataset(x, y), 0
     if comm or not COMM.rank:
         records = dl.fit(
             net, dl.Adam(net.parameters()), data, epochs=2, batch_size=batch_size, progress=False, comm=comm

@@ -3,17 +3,25 @@
 import argparse
 import itertools
 import os
+import re
+import statistics
 from functools import partial
 
 import kernels
 import nets
+import zoo
 from harness import NO_PAGE_FAULTS, race, ratio
 
+import minidl as dl
+
+CONVS, RUNTIMES = (dl.AutoConv, dl.Conv, dl.FFTConv), ("ONNX Runtime", "OpenVINO")
 KERNEL_SIZES = (10, 20, 30, 40, 50)
 
 
-def step(name, samples=64):
-    return partial(nets.our_step, name, samples), {"tuned": partial(nets.torch_step, name, samples)}
+def step(make, samples=None):
+    """PyTorch is tuned: it has fused Adam and in-place ReLU, and runs with the channels first and last."""
+    peers = {last: partial(nets.torch_step, make, samples, last) for last in (True, False)}
+    return partial(nets.our_step, make, samples), peers
 
 
 def against(work, *peers):
@@ -25,39 +33,39 @@ def matching(peer, *kinds):
         yield f"`match_template`, 50×50 in a {kind}", peer, 1.0, *against(partial(kernels.matching, kind=kind), peer)
 
 
-def headline():
-    yield "`mnist_cnn` step, batch 64", "PyTorch tuned", 0.55, *step("mnist")
-    yield "`mnist_cnn` step, batch 1", "PyTorch tuned", 1.0, *step("mnist", 1)
-    yield "`train_mnist_best.py` net, step", "PyTorch tuned", 0.7, *step("best")
-    yield "Residual net, step on 64×3×32×32", "PyTorch tuned", 0.8, *step("residual")
-    by_batch = {size: partial(nets.onnx_predict, "mnist", None, size) for size in (32, 64, 128, 256)}
-    yield "`predict`, 10,000 digits", "ONNX Runtime, best batch", 0.7, nets.our_predict, by_batch
+def classifiers(makers=zoo.CLASSIFIERS):
+    for make in makers:
+        yield f"`{make.__name__}`, step", "PyTorch tuned", 0.9, *step(make)
 
 
 def others():
-    for name in nets.OTHERS:
-        yield f"The `{name}` net, step", "PyTorch tuned", 1.0, *step(name)
+    return classifiers(zoo.OTHERS)
 
 
-def activations():
-    for name, activation in itertools.product(("mnist", "best", "lenet", "residual"), nets.ACTIVATIONS):
-        ours, relu = partial(nets.our_step, name, activation=activation), partial(nets.our_step, name)
-        yield f"The `{name}` net with `{activation}`, step", "minidl with `ReLU`", 1.15, ours, {"ReLU": relu}
+def predict():
+    """Small samples come 256 at a time, and large ones 16 or 32."""
+    for make in *zoo.CLASSIFIERS, *zoo.OTHERS:
+        samples = 256 if (batch := make().batch) >= 64 else batch
+        peers = {name: partial(nets.runtime_predict, name, make, samples) for name in RUNTIMES}
+        yield (
+            f"`{make.__name__}`, `predict` of {samples}",
+            "The quicker runtime",
+            1.1,
+            partial(nets.our_predict, make, samples),
+            peers,
+        )
 
 
-def photos():
-    for title, name, samples, batch_size, target in [
-        ("ResNet-18, `predict` of one photo", "resnet18", 1, 1, 0.9),
-        ("ResNet-18, `predict` of 16, one at a time", "resnet18", 16, 1, 0.9),
-        ("ResNet-18, `predict` of one batch of 16", "resnet18", 16, 16, 0.9),
-        ("ConvNeXt-atto, `predict` of one batch of 16", "convnext", 16, 16, 1.1),
-    ]:
-        work = name, samples, batch_size
-        ours, formats = partial(nets.our_predict, *work), {"tuned": True, "default": False}
-        yield title, "PyTorch", target, ours, {key: partial(nets.torch_predict, *work, x) for key, x in formats.items()}
-        yield title, "ONNX Runtime", None, ours, {"onnx": partial(nets.onnx_predict, *work)}
-    yield "ResNet-18, step at batch 16", "PyTorch tuned", 1.0, *step("resnet18", 16)
-    yield "ConvNeXt-atto, step at batch 16", "PyTorch tuned", None, *step("convnext", 16)
+def single():
+    for make in *zoo.CLASSIFIERS, *zoo.OTHERS:
+        peers = {last: partial(nets.torch_predict, make, 1, last) for last in (True, False)}
+        yield f"`{make.__name__}`, one sample", "PyTorch eager", 0.8, partial(nets.our_call, make), peers
+
+
+def lengths():
+    for make in zoo.text, zoo.audio:
+        varied, fixed = (partial(nets.lengths_step, make, each) for each in (True, False))
+        yield f"`{make.__name__}`, a new length each step", "minidl, one length", 4.2, varied, {"fixed": fixed}
 
 
 def images():
@@ -76,17 +84,17 @@ def depthwise():
 
 
 def methods():
-    auto, conv, fft = (partial(nets.our_step, "mnist", conv=name) for name in ("AutoConv", "Conv", "FFTConv"))
-    default = {"default": partial(nets.torch_step, "mnist", tuned=False)}
+    auto, conv, fft = (partial(nets.our_step, partial(zoo.digits, kind)) for kind in CONVS)
+    default = {"default": partial(nets.torch_step, zoo.digits, last=False, fused=False)}
     yield "`mnist_cnn` step, `AutoConv`", "PyTorch default", 1.0, auto, default
     yield "`mnist_cnn` step, `Conv`", "PyTorch default", 1.3, conv, default
-    yield "`mnist_cnn` step, `FFTConv`", "minidl `Conv`", 0.928, fft, {"Conv": conv}
-    for name in "AutoConv", "Conv", "FFTConv":
-        plain = partial(nets.our_step, "mnist", conv=name, plain=True)
-        yield f"`mnist_cnn` step, plain, `{name}`", "PyTorch default", 2.5, plain, default
+    yield "`mnist_cnn` step, `FFTConv`", "minidl `Conv`", 0.9, fft, {"Conv": conv}
+    for kind in CONVS:
+        plain = partial(nets.our_step, partial(zoo.digits, kind), plain=True)
+        yield f"`mnist_cnn` step, plain, `{kind.__name__}`", "PyTorch default", 2.5, plain, default
     im2col, loops = (partial(kernels.loops_or_im2col, method) for method in ("im2col", "loops"))
     yield "im2col, ten 3×3 filters on 8×3×32×32", "minidl loops", 0.005, im2col, {"loops": loops}
-    yield "`spectral_cnn` step", "minidl `mnist_cnn`", None, partial(nets.our_step, "spectral"), {"mnist": auto}
+    yield "`spectral_cnn` step", "minidl `mnist_cnn`", None, partial(nets.our_step, zoo.spectral), {"mnist": auto}
 
 
 def large():
@@ -117,15 +125,15 @@ def wide():
 
 def batches():
     for samples in (1, 512):
-        yield f"`mnist_cnn` step, batch {samples}", "PyTorch tuned", None, *step("mnist", samples)
+        yield f"`mnist_cnn` step, batch {samples}", "PyTorch tuned", None, *step(zoo.digits, samples)
 
 
 def gpu(theirs="cuda", samples=64, steps=200, side=1024, sizes=KERNEL_SIZES):
     """channels_last is not always the quicker on a GPU, so PyTorch runs both ways."""
-    for name, target in ("mnist", 1.0), ("residual", None):
-        ours = partial(nets.our_step, name, samples, device="cuda", steps=steps)
-        peers = {tuned: partial(nets.torch_step, name, samples, tuned, theirs, steps) for tuned in (True, False)}
-        yield f"The {name} net's step, batch {samples}, GPU", f"PyTorch eager on {theirs}", target, ours, peers
+    for make, target in (zoo.digits, 1.0), (zoo.strided, None):
+        ours = partial(nets.our_step, make, samples, device="cuda", steps=steps)
+        peers = {last: partial(nets.torch_step, make, samples, last, True, theirs, steps) for last in (True, False)}
+        yield f"`{make.__name__}`, step, batch {samples}, GPU", f"PyTorch eager on {theirs}", target, ours, peers
     for k in sizes:
         ours, peer = (
             partial(kernels.seven_layers, who, k, on, side) for who, on in [("minidl", "cuda"), ("torch", theirs)]
@@ -141,7 +149,8 @@ def gpu_trial():
 TABLES = {
     table.__name__: table
     for table in (
-        headline, others, activations, photos, images, depthwise, methods, large, signals, wide, batches, gpu, gpu_trial
+        classifiers, others, predict, single, lengths, images, depthwise, methods, large, signals, wide, batches, gpu,
+        gpu_trial,
     )
 }  # fmt: skip
 
@@ -152,8 +161,8 @@ def milliseconds(value):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", nargs="?", choices=TABLES, default="headline")
-    parser.add_argument("--only", default="", metavar="TEXT", help="just the rows whose name holds this")
+    parser.add_argument("table", nargs="?", choices=TABLES, default="classifiers")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="just the rows whose name matches this")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--quick", action="store_true", help="only with page faults off, which is the peers' best")
     args = parser.parse_args()
@@ -162,12 +171,13 @@ def main():
     )
     print("| Work | Peer | Target |" + " As installed |" * (not args.quick) + " Page faults off |")
     print("| --- " * (5 - args.quick) + "|")
+    shares = []
     for work, peer, target, ours, peers in TABLES[args.table]():
-        if args.only not in work:
+        if not re.search(args.only, work):
             continue
         cells = []
         for environment in ({}, NO_PAGE_FAULTS)[args.quick :]:
-            same_work = "spectral" not in work and args.table != "activations"
+            same_work = "spectral" not in work
             times = race({"ours": ours, **peers}, args.rounds, environment, agree=same_work)
             share, our_ms, their_ms = ratio(times, "ours", peers)
             missed = " **missed**" if target and share > target else ""
@@ -175,6 +185,8 @@ def main():
                 f"{share:.{2 if share > 0.02 else 4}f}{missed} ({milliseconds(our_ms)} / {milliseconds(their_ms)} ms)"
             )
         print(f"| {work} | {peer} | {target or ''} | {' | '.join(cells)} |", flush=True)
+        shares.append(share)
+    print(f"\nThe geometric mean of the last column is {statistics.geometric_mean(shares or [1]):.2f}.")
 
 
 if __name__ == "__main__":
