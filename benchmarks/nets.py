@@ -12,7 +12,7 @@ from minidl.engine.cores import thread_count
 
 def steps_in_a_call(case, samples):
     """About a second's worth, as a short epoch is."""
-    return 2 if case.shape[-1] == 224 else max(min(10**7 // (8 * samples * np.prod(case.shape).item()), 300), 8)
+    return 4 if case.shape[-1] == 224 else max(min(10**7 // (8 * samples * np.prod(case.shape).item()), 300), 16)
 
 
 def _training(make, samples, steps):

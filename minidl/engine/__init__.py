@@ -4,7 +4,7 @@ The rest of minidl uses only the names below, which are its doors. The plain lay
 """
 
 from .auto import AutoConv
-from .compiler import Compiled, InJob, compile
+from .compiler import Compiled, InJob, compile, for_inference
 from .cores import core_sharers, on_all_cores, usable_cores
 from .formula import NoFormula
 from .gpu.finite_check import FiniteCheck
@@ -19,6 +19,6 @@ from .tracing import Activation
 
 __all__ = [
     "Activation", "AutoConv", "Compiled", "FiniteCheck", "InJob", "NoFormula", "add_loss", "as_one_job",
-    "before_ctrl_c", "compile", "core_sharers", "in_fit_step", "is_elementwise", "is_original", "match_scores",
-    "on_all_cores", "step", "switched_off", "uncompiled", "usable_cores",
+    "before_ctrl_c", "compile", "core_sharers", "for_inference", "in_fit_step", "is_elementwise", "is_original",
+    "match_scores", "on_all_cores", "step", "switched_off", "uncompiled", "usable_cores",
 ]  # fmt: skip

@@ -1,7 +1,10 @@
 """``compile``: a net that runs by a plan."""
 
+import weakref
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from .. import errors
 from ..backend import Array
@@ -70,7 +73,11 @@ class Compiled(Wrapper):
             and self.net.tensors()
         ):
             raise errors.raw_pixels(x)
-        return run.forward(plan, x, context, self._allows(x))
+        allowed, at_once = self._allows(x), context.backward_first or not context.backward
+        can_tape = type(x) is np.ndarray and (x.dtype == np.float32 or x.dtype.kind == "i") and not plan.own_code
+        if allowed and at_once and can_tape and (cpu := policy.backend("cpu")):
+            return cpu.forward(plan, x, context)
+        return run.forward(plan, x, context, allowed)
 
     def _context(self) -> Context:
         return Context()
@@ -99,14 +106,31 @@ _BACKWARD = Compiled.backward
 class InJob(Compiled):
     """For ``fit``, ``evaluate`` and ``predict``, which leave a small job to the plain layers.
 
-    In ``fit``, each ``backward`` comes before the next update. In the others, the weights never change.
+    In ``fit``, each ``backward`` comes before the next update. In the others the weights never change, so over
+    ``several`` batches they are prepared only once.
     """
 
-    def __init__(self, net: Layer, training: bool):
-        self.net, self._fixed = uncompiled(net), Context(prepared=None if training else {}, backward_first=True)
+    def __init__(self, net: Layer, several: bool = False):
+        self.net, self._fixed = uncompiled(net), Context(prepared={} if several else None, backward_first=True)
 
     def _context(self) -> Context:
         return self._fixed
 
     def _allows(self, x: Array) -> bool:
         return policy.allows(spec_of(x)[0])
+
+
+_plans: weakref.WeakKeyDictionary[Layer, Plan] = weakref.WeakKeyDictionary()
+
+
+def for_inference(net: Layer, several: bool) -> InJob:
+    """A ``Sequential`` keeps its plan from call to call. That is the plan of a twin, so that the net can be freed."""
+    if type(net := uncompiled(net)) is not Sequential or has_own_methods(net):
+        return InJob(net, several)
+    if (plan := _plans.get(net)) is None or vars(plan.net) is not vars(net) or not plan.is_current():
+        twin = object.__new__(Sequential)
+        twin.__dict__ = vars(net)
+        plan = _plans[net] = Plan(twin)
+    model = InJob(net if plan.own_code else plan.net, several)
+    model._plan = plan
+    return model

@@ -15,13 +15,13 @@ from ..validation import require_sizes
 from .geometry import grid_of
 
 # In seconds. A layer that is not listed makes about two passes over its input.
-MULTIPLY_ADD, PASS, GROUP = 3e-11, 1e-9, 5e-5
+MULTIPLY_ADD, PASS, GROUP, CALL = 3e-11, 1e-9, 5e-5, 3e-5
 PASSES = {layers.GELU: 16, layers.LayerNorm: 8, layers.BatchNorm: 4, layers.Sigmoid: 6, layers.Dropout: 4}
 PASSES |= {layers.GroupNorm: 8, layers.SiLU: 8}
 
 
-def takes_at_least(seconds: float, net: Layer, x_shape: Shape) -> bool:
-    """For a forward pass."""
+def takes_at_least(seconds: float, net: Layer, x_shape: Shape, batches: int = 0) -> bool:
+    """For a forward pass. Each of the ``batches`` also costs some Python in each layer."""
     left, above = seconds, set[int]()
 
     def through(layer: Any, shape: Shape) -> Shape:
@@ -41,7 +41,7 @@ def takes_at_least(seconds: float, net: Layer, x_shape: Shape) -> bool:
         above.remove(id(layer))
         if isinstance(layer, layers.Sequential):
             return shape
-        left -= PASS * PASSES.get(type(layer), 2) * math.prod(shape)
+        left -= PASS * PASSES.get(type(layer), 2) * math.prod(shape) + CALL * batches
         with contextlib.suppress(ValueError, TypeError, IndexError):  # after a user's layer, the shape is a guess
             shape = _output_shape(layer, shape)
         left -= _product_seconds(layer, shape)

@@ -62,10 +62,12 @@ IDENTITY = formula((("input", 0),), (0,))
 
 @functools.lru_cache(1024)
 def of_sum(function: Formula, add: bool, keep: bool) -> Formula:
-    """``function(a + b)``, or of just ``a`` unless asked to ``add``. With ``keep``, its argument is an output too."""
+    """``function(a + b)``, or of just ``a`` unless asked to ``add``. To ``keep`` is to give the sum as well."""
     head: list[Step] = [("input", 0), ("input", 1), ("add", 0, 1) if add else ("positive", 0), ("positive", 2)]
-    rest = [step if step[0] == "number" else (step[0], *(i + 3 for i in step[1:])) for step in function.steps[1:]]
-    return formula((*head, *rest), (function.outputs[0] + 3, 2)[: 1 + keep])
+    rest = [
+        step if step[0] in ("number", "input") else (step[0], *(i + 3 for i in step[1:])) for step in function.steps[1:]
+    ]
+    return formula((*head, *rest), (*(i + 3 for i in function.outputs), 2)[: 1 + keep])
 
 
 def in_numpy(function: Formula, inputs: Sequence[Array], numbers: Sequence[float]) -> list[Array]:

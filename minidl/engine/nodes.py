@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 from ..backend import Array
 from ..layers.activations import ReLU, Sigmoid, Tanh
+from ..layers.branches import Residual
 from ..layers.pooling import MaxPool
 from .formula import IDENTITY
 from .geometry import Grid
+from .originals import is_elementwise
 from .tracing import PASS_THROUGH, Activation, Traced, tracer, vanishes_with_dy
 
 RISING = ReLU, Sigmoid, Tanh  # they keep the order of their inputs, so they can wait until a MaxPool has left fewer
@@ -22,6 +24,7 @@ class Context(NamedTuple):
     backward: bool = True  # whether a backward pass may follow
     prepared: dict[Any, Any] | None = None  # weights in the kernels' form, if they cannot change between passes
     backward_first: bool = False  # whether backward is sure to come before the weights change
+    checks: list[Callable[[], bool]] | None = None  # for a tape: whether each of the user's formulas is as it was
 
     def kept(self, weight: Array) -> Array:
         """For ``backward``, which must use the weights that ``forward`` did."""
@@ -38,6 +41,7 @@ class Node(NamedTuple):
     layers: int = 1
     method: str = ""  # a convolution's
     why_plain: str = ""
+    others: tuple[int, ...] = ()  # the slots that its epilogue reads, which come after its own inputs
 
 
 class NoActivation:
@@ -48,31 +52,44 @@ class NoActivation:
     def gradient(self) -> Traced:
         return PASS_THROUGH, []
 
+    def with_slope(self) -> None:
+        return None
+
 
 def no_activation(context: Context) -> NoActivation:
     return NoActivation()
 
 
 class Epilogue(NamedTuple):
-    """The layers that a node applies to its output while that is in the cache: an activation, a MaxPool, or both."""
+    """The layers that a node applies to its output while that is in the cache, in this order but for the pool."""
 
     activation: Callable[[Context], Activation | NoActivation] = no_activation
     pool: Grid | None = None
     ranks_outputs: bool = False  # whether the pool must compare the activation's outputs, and not its inputs
+    norm: Any = None  # a BatchNorm, in inference
+    adds: bool = False  # whether there is a residual sum, whose other term is the node's second input
 
     @property
     def layers(self) -> int:
         """With the node's own."""
-        return 1 + (self.activation is not no_activation) + (self.pool is not None)
+        return 1 + (self.activation is not no_activation) + sum(map(bool, (self.pool, self.norm, self.adds)))
 
 
-def epilogue_of(following: Sequence[Any], pool_grid: Callable[[Any], Grid | None] = lambda pool: None) -> Epilogue:
-    """``following`` holds only activations and MaxPools. ``pool_grid`` says which pools the node can take."""
-    first, second = (*following, None, None)[:2]
+def epilogue_of(
+    following: Sequence[Any], pool_grid: Callable[[Any], Grid | None] = lambda pool: None, takes: tuple[type, ...] = ()
+) -> Epilogue:
+    """``pool_grid`` says which pools the node can take, and ``takes`` whether it can a BatchNorm or a Residual."""
+    first, second = (
+        each if is_elementwise(each) or type(each) is MaxPool else None for each in (*following, None, None)[:2]
+    )
+    if following and isinstance(following[0], takes):
+        if isinstance(following[0], Residual):
+            return epilogue_of(following[1:])._replace(adds=True)
+        return epilogue_of(following[1:], pool_grid, (Residual,))._replace(norm=following[0])
     if isinstance(first, MaxPool):
         activation = no_activation if second is None or isinstance(second, MaxPool) else tracer(second)
         return Epilogue(activation, grid) if (grid := pool_grid(first)) else Epilogue()
-    grid = pool_grid(second) if isinstance(second, MaxPool) else None
+    grid = pool_grid(second) if first is not None and isinstance(second, MaxPool) else None
     if grid and (type(first) in RISING or vanishes_with_dy(*Activation(first).trace_gradient())):
         return Epilogue(tracer(first, pooled=True), grid, type(first) not in RISING)
     return Epilogue() if first is None else Epilogue(tracer(first))

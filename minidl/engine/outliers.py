@@ -17,6 +17,7 @@ from ..layers.mode import is_training
 
 HEADROOM = 2**-13  # the most that the largest value's rounding error may be, as a share of an ordinary value
 LARGE = 2**10  # above this, a peak is measured against the smallest value in the sample, and not its lowest tenth
+SOUND_RANGE, GAP = 2**16, 16  # that of 16 bits; and the most that one size in a sample may be of the next below
 
 in_fit_step = contextvars.ContextVar("in_fit_step", default=False)
 
@@ -33,6 +34,8 @@ def transform_type(x: Array, peak: float | None = None) -> Any:
         return None
     sizes = _sample_of_sizes(x, peak)
     ordinary = float(sizes[0 if peak > LARGE else len(sizes) // 10])
+    if _rise_steadily(sizes[len(sizes) // 10 :], peak):
+        ordinary = float(sizes[-1])
     for dtype in x.dtype, np.dtype(np.float64):
         limits = np.finfo(dtype)
         if peak * float(limits.eps) <= HEADROOM * ordinary and peak < math.sqrt(limits.max):
@@ -41,10 +44,16 @@ def transform_type(x: Array, peak: float | None = None) -> Any:
     return np.dtype(np.float64) if tiny_tails else None  # as a smooth bump has, with no outlier in it
 
 
+def _rise_steadily(sizes: Array, peak: float) -> bool:
+    """Sound has quiet and loud stretches, and all that lies between. An outlier stands apart, beyond a gap."""
+    wide = len(sizes) > 1 and LARGE * sizes[0] < peak <= min(SOUND_RANGE * float(sizes[0]), LARGE)
+    return bool(wide and peak <= GAP * sizes[-1] and (sizes[1:] <= GAP * sizes[:-1]).all())
+
+
 def type_for_mixing(x: Array, peak: float) -> Any:
     """``transform_type`` for ``(N, ..., C)`` whose channels are all summed, so that a pixel is as large as its largest.
 
-    After a ``LeakyReLU``, half of the values are tiny, but hardly any pixel is.
+    After a ``GELU``, many values are tiny, but hardly any pixel is.
     """
     if (dtype := transform_type(x, peak)) is not None and dtype == x.dtype:
         return dtype

@@ -4,6 +4,7 @@ Containers vanish. Operation ``i`` reads some *slots* and fills slot ``i + 1``, 
 """
 
 import collections
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +14,11 @@ from ..layers.activations import ReLU
 from ..layers.base import Layer, checked_forward
 from ..layers.branches import Concat, Product, Residual, ResNetBlock
 from ..layers.containers import Sequential
+from ..layers.convolution import Conv
 from ..layers.embedding import Embedding
 from ..layers.frozen import Frozen
 from ..layers.mode import is_training
+from ..layers.normalisation import BatchNorm
 from ..layers.pooling import MaxPool
 from ..layers.tensors import Buffer, Parameter, Shape, checked_dy
 from . import policy
@@ -65,6 +68,7 @@ class Plan:
     def __init__(self, net: Layer):
         self.version, self.operations, self.nodes = look_again(), list[Operation](), dict[Any, Node]()
         self.net, self.own_code = net, why_own_code(net)
+        self.tapes: dict[Any, Any] = {}  # the CPU's recordings of whole passes
         self.layers: list[Any] = []
         self.watched: list[Any] = []  # their attributes, and the lists among those
         self.output = self._flatten(net, 0, (), False)
@@ -112,9 +116,12 @@ class Plan:
             return self._flatten(ReLU(), slot, path, frozen) if kind is ResNetBlock else slot
         return operation(layer, slot)
 
-    def node(self, position: int, specs: tuple[Spec, ...], allowed: bool) -> Node:
-        """For the operation there and inputs like these, in the present mode."""
-        key = position, specs, allowed, is_training()
+    def first_to_learn(self) -> int:
+        return next((i for i, operation in enumerate(self.operations) if operation.learns()), len(self.operations))
+
+    def node(self, position: int, specs: tuple[Spec, ...], allowed: bool, backward: bool = True) -> Node:
+        """For the operation there and inputs like these, in the present mode, and if need be for both passes."""
+        key = position, specs, allowed, is_training(), backward
         if (node := self.nodes.get(key)) is None:
             operation = self.operations[position]
             why = operation.own_code or ("" if allowed else "compiling is switched off, or the job is small")
@@ -122,10 +129,10 @@ class Plan:
                 return plain_node(operation, why)  # which is not kept, since a layer's tensors can move or be cast
             if len(self.nodes) >= MOST_NODES:
                 self.nodes.clear()
-            node = self.nodes[key] = plain_node(operation, why) if why else self._chosen(position, specs)
+            node = self.nodes[key] = plain_node(operation, why) if why else self._chosen(position, specs, backward)
         return node
 
-    def _chosen(self, position: int, specs: tuple[Spec, ...]) -> Node:
+    def _chosen(self, position: int, specs: tuple[Spec, ...], backward: bool) -> Node:
         operation, (device, dtype, _) = self.operations[position], specs[0]
         layer, backend = operation.layer, policy.backend(device)
         if backend is None:
@@ -133,25 +140,30 @@ class Plan:
         if why := why_no_formula(layer) if is_elementwise(layer) else "":
             return plain_node(operation, why)
         make = backend.NODES.get(Activation if is_elementwise(layer) else type(layer))
+        inference = not (backward or is_training())
+        following = self._fusable(position + 1, inference and isinstance(layer, Conv))
         try:
-            node = make and make(layer, [shape for *_, shape in specs], self._fusable(position + 1))
+            node = make and make(layer, [shape for *_, shape in specs], following)
         except (ValueError, TypeError):  # the plain layer will say what is wrong
             node = None
         if node is None:
             return plain_node(operation, f"the {device.upper()} has no kernel for it" + " at this shape" * bool(make))
+        fused = self.operations[position + 1 : position + node.layers]
+        node = node._replace(others=tuple(slot for each in fused for slot in each.inputs if slot <= position))
         if dtype == FLOAT or type(layer) is Embedding:
             return node
-        return node._replace(run=lambda context, x: node.run(context, x.astype(FLOAT)))
+        return node._replace(run=lambda context, x, *others: node.run(context, x.astype(FLOAT), *others))
 
-    def _fusable(self, start: int) -> list[Layer]:
-        """The activations and MaxPools from there on that each read only the last output, which nothing else reads."""
-        layers = []
-        for position, operation in enumerate(self.operations[start : start + 2], start):
-            in_line = operation.inputs == (position,) and self.readers[position] == 1
+    def _fusable(self, start: int, norm: bool) -> list[Layer]:
+        """The layers from there on that an epilogue could do. Each reads the last output, which nothing else reads."""
+        layers, kinds = [], (MaxPool, Residual, ResNetBlock, *[BatchNorm] * norm)
+        for position, operation in enumerate(self.operations[start : start + 4], start):
+            *others, last = sorted(operation.inputs)
+            in_line = last == position and self.readers[position] == 1 and all(slot < start for slot in others)
             if not in_line or operation.own_code or operation.frozen != self.operations[start - 1].frozen:
                 break
             layer = operation.layer
-            if type(layer) is not MaxPool and (not is_elementwise(layer) or why_no_formula(layer)):
+            if type(layer) not in kinds and (not is_elementwise(layer) or why_no_formula(layer)):
                 break
             layers.append(layer)
         return layers
@@ -195,4 +207,11 @@ def plain_node(operation: Operation, why: str) -> Node:
         return Result(y, lambda dy, need_dx: [checked_dy(dy, y.shape, y)] * 2)
 
     joins = {} if operation.own_code else {Concat: join, Product: join, Residual: add, ResNetBlock: add}
-    return Node(joins.get(type(layer), run), why_plain=why)
+
+    def unrecorded(context: Context, *inputs: Array) -> Result:
+        if context.checks is not None:  # no tape can repeat plain code
+            context.checks.append(lambda: False)
+        return work(context, *inputs)
+
+    work: Callable[..., Result] = joins.get(type(layer), run)
+    return Node(unrecorded, why_plain=why)

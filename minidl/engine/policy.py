@@ -47,13 +47,15 @@ def backend(device: str) -> Any:
         return notice(f"the engine cannot run, so the slower plain layers do the work: {cause}")
 
 
-def as_one_job(net: Layer, x_shape: Shape, work: Callable[[], Value], compile: bool, epochs: int = 0) -> Value:
+def as_one_job(
+    net: Layer, x_shape: Shape, work: Callable[[], Value], compile: bool, epochs: int = 0, batches: int = 0
+) -> Value:
     """Call ``work``, which passes all of ``x`` through ``net``. In training, it is the last of so many ``epochs``."""
     context = contextvars.copy_context()
     if not compile:
         return context.run(_off.call, work)
     least = LEAST_TRAINING_SECONDS / (3 * epochs) if epochs else LEAST_SECONDS  # a step is about three passes
-    context.run(in_large_job.set, takes_at_least(least, net, x_shape))
+    context.run(in_large_job.set, takes_at_least(least, net, x_shape, batches))
     return context.run(work)
 
 

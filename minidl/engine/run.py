@@ -12,62 +12,63 @@ from ..layers.frozen import without_learning
 from ..layers.mode import evaluating
 from . import policy
 from .formula import FLOAT, NoFormula
-from .nodes import Context, Result
+from .nodes import Context, Node, Result
 from .plan import Operation, Plan, plain_node, spec_of
 
 
 class Visit(NamedTuple):
     position: int
-    end: int  # the slot that its node filled
+    inputs: tuple[int, ...]  # the slots that its node read
+    end: int  # and the one that it filled
     backward: Callable[[Array, bool], Any]
 
 
 def forward(plan: Plan, x: Array, context: Context, allowed: bool) -> Result:
     """Unless kernels are ``allowed``, every node is plain. Either way, inference drops each array once it is read."""
     values, unread, visits, position = {0: x}, dict(plan.readers), [], 0
+    first = plan.first_to_learn() if context.backward and context.backward_first else 0  # fit goes back no further
     while position < len(plan.operations):
-        operation = plan.operations[position]
+        operation, own = plan.operations[position], context if position >= first else context._replace(backward=False)
         run = functools.partial(evaluating.call, _run) if operation.frozen else _run
-        inputs = [values[slot] for slot in operation.inputs]
-        layers, (y, back) = _inside(operation, inputs[0], run, plan, position, context, allowed, inputs)
-        for slot in operation.inputs:
+        node, (y, back) = _inside(operation, values[operation.inputs[0]], run, plan, position, own, allowed, values)
+        for slot in (inputs := operation.inputs + node.others):
             unread[slot] -= 1
             if not unread[slot]:
                 del values[slot]
-        if context.backward:
-            visits.append(Visit(position, position + layers, back))
-        position += layers
+        if own.backward:
+            visits.append(Visit(position, inputs, position + node.layers, back))
+        position += node.layers
         values[position], y, back = y, None, None
     return Result(values[plan.output], functools.partial(backward, plan, visits, allowed))
 
 
-def _run(plan: Plan, position: int, context: Context, allowed: bool, inputs: list[Array]) -> tuple[int, Result]:
-    node = plan.node(position, tuple(map(spec_of, inputs)), allowed)
+def _run(plan: Plan, position: int, context: Context, allowed: bool, values: dict[int, Array]) -> tuple[Node, Result]:
+    inputs = [values[slot] for slot in plan.operations[position].inputs]
+    node = plan.node(position, tuple(map(spec_of, inputs)), allowed, context.backward)
     try:
-        if result := node.run(context, *inputs):
-            return node.layers, result
+        if result := node.run(context, *inputs, *[values[slot] for slot in node.others]):
+            return node, result
     except NoFormula:  # a layer's options have changed what its code does
         plan.nodes.clear()
-    return 1, plain_node(plan.operations[position], "").run(context, *inputs)  # type: ignore[return-value]
+    node = plain_node(plan.operations[position], "")
+    return node, node.run(context, *inputs)  # type: ignore[return-value]
 
 
 def backward(plan: Plan, visits: list[Visit], allowed: bool, dy: Array, need_dx: bool) -> Array:
     """Without ``need_dx``, it goes back only as far as the first layer that has anything to learn."""
-    learning = (i for i, operation in enumerate(plan.operations) if operation.learns())
-    first = -1 if need_dx else next(learning, len(plan.operations))
-    gradients = {plan.output: dy}
-    for position, end, back in reversed(visits):
+    first, gradients = -1 if need_dx else plan.first_to_learn(), {plan.output: dy}
+    for position, inputs, end, back in reversed(visits):
         if position < first:
             break
         operation, dy = plan.operations[position], gradients.pop(end, None)
-        wanted, dxs = max(operation.inputs) > first, None
+        wanted, dxs = max(inputs) > first, None
         if dy is not None or end == plan.output:  # a last layer that is a loss may need no dy
             back = functools.partial(without_learning, operation.layer, back) if operation.frozen else back
             dxs = _inside(operation, dy, back, dy, wanted)
             if dxs is None and wanted:
                 _check_stop(plan, operation)
         several = dxs is not None and not operation.own_code and type(dxs) is list
-        for slot, dx in zip(operation.inputs, dxs if several else [dxs] * len(operation.inputs)):  # type: ignore[arg-type]
+        for slot, dx in zip(inputs, dxs if several else [dxs] * len(inputs)):  # type: ignore[arg-type]
             gradients[slot] = _summed(gradients[slot], dx, allowed) if slot in gradients else dx
     return gradients.get(0)
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..backend import Array
+from ..layers.mode import evaluating
 from ..randomness import substitute
 from .formula import ARITHMETIC, FLOAT, Formula, NoFormula, Opaque, Symbol, Trace, formula, in_numpy
 from .originals import has_own_methods, is_built_in, is_elementwise
@@ -21,6 +22,7 @@ Traced = tuple[Formula, list[float]]  # with its numbers
 
 X, Y, DY = range(3)  # the inputs of a backward pass
 PASS_THROUGH = formula((("input", DY),), (0,))
+TIMES_SLOPE = formula((("input", DY), ("input", X), ("multiply", 0, 1)), (2,))  # which is kept in the place of x
 SIMPLE = int, float, str, np.generic, np.dtype, type(None), type, np.ufunc, types.FunctionType, types.ModuleType
 NO_GENERATOR = Opaque("it draws random numbers")
 
@@ -98,7 +100,7 @@ class Activation:
         if has_own_methods(layer):
             raise NoFormula("a method has been replaced")
         self.layer, self.pooled, self.trace = layer, pooled, (trace := Trace(1))
-        result = _called(layer, "forward", Symbol(trace, X))
+        result, self.in_eval_mode = _called(layer, "forward", Symbol(trace, X)), evaluating.is_on()
         if type(result) is not tuple or len(result) != 2:
             raise NoFormula("it does not return (y, cache)")
         self.formula, self.cache, self.numbers = trace.results(result[:1]), result[1], trace.numbers[:]
@@ -124,6 +126,17 @@ class Activation:
             return self.kept_gradient or self.trace_gradient()
         except NoFormula as error:
             raise ValueError(f"{self.layer!r} has changed since its forward, and {error}: run forward again") from None
+
+    def with_slope(self) -> Traced | None:
+        """If a costly gradient is ``dy`` times a slope: a formula of ``y`` and that slope, which can be kept for it."""
+        gradient, numbers = self.kept_gradient or (PASS_THROUGH, [])
+        both = gradient.is_costly and _with_slope(self.formula, gradient)
+        return (both, numbers) if both else None
+
+    def signature(self) -> tuple[Any, ...]:
+        """Its formulas, and its numbers' bits."""
+        gradient, numbers = self.kept_gradient or (None, self.numbers)
+        return self.formula, gradient, np.array(numbers).tobytes()
 
     def _both_forward(self) -> tuple[Any, Any]:
         return in_numpy(self.formula, _probes(1), self.numbers), _called(self.layer, "forward", *_probes(1))[:1]
@@ -151,7 +164,16 @@ def tracer(layer: Any, pooled: bool = False) -> Callable[[Any], Activation]:
         if context.backward:
             gradient = activation.trace_gradient()  # now, while the plain layer can still take over
             activation.kept_gradient = gradient if context.backward_first else None
+        if context.checks is not None:
+            context.checks.append(functools.partial(is_same, activation, context._replace(checks=None)))
         return activation
+
+    def is_same(old: Activation, context: Any) -> bool:
+        try:
+            new = evaluating.call(trace, context) if old.in_eval_mode else trace(context)
+        except NoFormula:
+            return False
+        return new.signature() == old.signature()
 
     if not is_built_in(layer) or not _is_fixed(tuple(vars(layer).values())):
         return trace
@@ -171,6 +193,15 @@ _with_no_options = functools.cache(lambda kind: _traced_once(kind()))
 @functools.lru_cache(1024)
 def _reading_y(forward: Formula) -> tuple[Any, ...]:
     return tuple(("input", Y) if index == forward.outputs[0] else step for index, step in enumerate(forward.steps))
+
+
+@functools.lru_cache(1024)
+def _with_slope(forward: Formula, gradient: Formula) -> Formula | None:
+    operation, *operands = gradient.steps[gradient.outputs[0]]
+    if operation != "multiply" or gradient.steps[operands[0]] != ("input", DY):
+        return None
+    both = formula(forward.steps + gradient.steps[len(forward.steps) :], (forward.outputs[0], operands[1]))
+    return None if DY in both.inputs else both
 
 
 def update_formula(optimizer: Any, lr: float, decay: float, slots: int) -> Traced:

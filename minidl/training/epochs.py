@@ -59,7 +59,7 @@ class Trainer:
         (self.device, self.dtype), self.shape, self.on_step = placement(net, None), train.input_shape, on_step
         if ranks.size > 1 and any(each is not None and each.has_own_batches for each in (train, validation)):
             raise TypeError("ranks cannot share out a subclass's own batches: use Dataset(read=) or augment instead")
-        self.compile, self.model = compile, engine.InJob(net, training=True) if compile else net
+        self.compile, self.model = compile, engine.InJob(net) if compile else net
         names = engine.as_one_job(net, self.shape, lambda: names_to_train(net, train), compile=False)
         self.classes = ranks.gather(names)[0]
         given, train = train, train.numbered_as(self.classes)
@@ -106,7 +106,7 @@ class Trainer:
         try:
             steps = functools.partial(self._steps, guard, f"epoch {epoch}/{epochs}", progress)
             # Only the epochs so far count, so that a run can be lengthened exactly.
-            engine.as_one_job(self.net, self.shape, steps, self.compile, epochs=epoch)
+            engine.as_one_job(self.net, self.shape, steps, self.compile, epoch, len(self.train) // self.batch_size)
         except BaseException:
             guard.undo()
             raise

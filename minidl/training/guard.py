@@ -45,6 +45,9 @@ class Guard:
         self._check_buffers()
 
     def _check_buffers(self) -> None:
+        values = [buffer.value for buffer in self.watched.values()]
+        if not values or (not any(map(on_gpu, values)) and np.isfinite(np.concatenate(values, axis=None)).all()):
+            return
         for name, buffer in self.watched.items():
             self.require_finite(f"buffer {name}", _largest([buffer.value]))
 

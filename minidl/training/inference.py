@@ -87,7 +87,8 @@ def _in_batches(net: Layer, dataset: Dataset, size: int, compile: bool, collect:
     """``collect`` gets each batch's number of samples, its output and its target."""
     first = dataset.take(slice(1))
     device, dtype = placement(net, first[0])
-    model, size = engine.InJob(net, training=False) if compile else net, require_int("batch_size", size)
+    several = require_int("batch_size", size) < len(dataset)
+    model = engine.for_inference(net, several) if compile else net
 
     def work() -> None:
         for x, y in dataset.batches(size) if len(dataset) else [first]:

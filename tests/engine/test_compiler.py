@@ -109,12 +109,13 @@ def test_each_convolution_keeps_its_method(kind, method, monkeypatch):
 def test_predict_prepares_the_weights_once_a_call(monkeypatch):
     net, x, given = dl.models.mnist_cnn(), normal(640, 1, 28, 28), []
     kernels = pytest.importorskip("minidl.engine.cpu.conv.passes")
-    forward = kernels.forward
-    monkeypatch.setattr(kernels, "forward", lambda *arrays: given.append(arrays[5] is not None) or forward(*arrays))
+    forward, prepare = kernels.forward, kernels.prepare
+    monkeypatch.setattr(kernels, "forward", lambda *arrays: (arrays[1] is None or given.append(1)) and forward(*arrays))
+    monkeypatch.setattr(kernels, "prepare", lambda *arrays: given.append(0) or prepare(*arrays))
     for _ in range(2):
         net[3].weight.value *= -1
         close(dl.predict(net, x, batch_size=64), dl.predict(net, x, compile=False))
-    assert given == 2 * ([True] * 2 + [False] * 18)
+    assert given == [0] * 4  # two layers in each of two calls
 
 
 @needs_numba

@@ -95,8 +95,8 @@ def test_a_mark_in_one_of_many_channels(mark, where):
     check(1e3 * dl.conv2d(spoilt, weight), 1e3 * x, odd, weight)
 
 
-def test_the_tiny_values_of_a_leaky_relu_make_no_outlier_of_the_rest():
-    x = np.moveaxis(dl.LeakyReLU()(normal(8, 32, 12, 12)), 1, -1).copy()
+def test_the_tiny_values_of_a_gelu_make_no_outlier_of_the_rest():
+    x = np.moveaxis(dl.GELU()(4 * normal(8, 32, 12, 12)), 1, -1).copy()
     assert type_for_mixing(x, x.max()) == np.float32 != transform_type(x)
 
 
@@ -122,3 +122,10 @@ def test_ordinary_data_keeps_the_quick_way(mnist):
     ):
         assert has_no_outlier(x)
     assert transform_type(bump) == np.float64
+
+
+def test_sound_that_swells_and_fades_has_no_outlier_but_a_click_is_one():
+    sound = (np.geomspace(3e-4, 0.3, 8000) * np.sin(np.arange(8000))).astype(np.float32)
+    assert dl.engine.outliers.has_no_outlier(sound)
+    sound[5] = 8
+    assert not dl.engine.outliers.has_no_outlier(sound)

@@ -18,19 +18,21 @@ from .layers import (
     layer_norm,
     pooling,
     product,
+    volumes,
 )
 from .layers.activations import add
 from .layers.losses import LOSSES
 from .layers.matching import match_scores
 from .layers.updates import can_update, update
+from .replay import forward
 
-__all__ = ["LOSSES", "NODES", "add", "can_update", "match_scores", "sum_of_squares", "update"]
+__all__ = ["LOSSES", "NODES", "add", "can_update", "forward", "match_scores", "sum_of_squares", "update"]
 
 NODES: dict[type, Callable[..., Any]] = {
-    **dict.fromkeys(METHODS, convolution.convolution),
+    **dict.fromkeys(METHODS, volumes.convolution),
     Activation: activations.activation,
     plain.Affine: affine.affine,
-    plain.AvgPool: pooling.pool,
+    plain.AvgPool: volumes.pool,
     plain.BatchNorm: channel_norms.batch_norm,
     plain.Concat: copies.concat,
     plain.ConvTranspose: convolution.transposed_convolution,
@@ -40,7 +42,7 @@ NODES: dict[type, Callable[..., Any]] = {
     plain.GlobalAvgPool: pooling.global_pool,
     plain.GroupNorm: channel_norms.group_norm,
     plain.LayerNorm: layer_norm.layer_norm,
-    plain.MaxPool: pooling.pool,
+    plain.MaxPool: volumes.pool,
     plain.Normalize: activations.normalize,
     plain.Pad: copies.pad,
     plain.Permute: copies.permute,

@@ -51,6 +51,10 @@ def is_cpu_float32(array: Array) -> bool:
     return type(array) is np.ndarray and array.dtype == FLOAT and array.size > 0
 
 
+def is_like(array: Array, shape: Shape) -> bool:
+    return is_cpu_float32(array) and array.shape == shape
+
+
 def transposed(matrices: Array) -> Array:
     count, height, width = matrices.shape
     out = memory.empty((count, width, height))
@@ -62,14 +66,14 @@ def values(*tensors: tuple[Buffer | None, Shape]) -> list[Array] | None:
     """Each tensor's value, if all are float32 on the CPU and have these shapes. A missing tensor gives ``None``."""
     arrays = []
     for tensor, shape in tensors:
-        if tensor is not None and not (is_cpu_float32(tensor.value) and tensor.value.shape == shape):
+        if tensor is not None and not is_like(tensor.value, shape):
             return None
         arrays.append(None if tensor is None else np.ascontiguousarray(tensor.value))
     return arrays
 
 
 def is_writable(array: Array, shape: Shape) -> bool:
-    return is_cpu_float32(array) and array.shape == shape and array.flags.c_contiguous and array.flags.writeable
+    return is_like(array, shape) and array.flags.c_contiguous and array.flags.writeable
 
 
 def add_gradients(add: Callable[..., Any], *pairs: tuple[Parameter | None, Array]) -> None:
@@ -78,6 +82,9 @@ def add_gradients(add: Callable[..., Any], *pairs: tuple[Parameter | None, Array
         None if p is None or value is None else p.grad if is_writable(p.grad, value.shape) else np.zeros_like(value)
         for p, value in pairs
     ]
+    for (parameter, _), grad in zip(pairs, grads) if (tape := memory.tape.get()) else ():
+        if parameter is not None and grad is parameter.grad:  # under Frozen, it is one that nobody reads
+            tape.keep(grad)
     add(*grads)
     for (parameter, _), grad in zip(pairs, grads):
         if parameter is not None and grad is not None and grad is not parameter.grad:

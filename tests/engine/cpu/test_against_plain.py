@@ -97,12 +97,11 @@ def test_convolution(method, lanes, case, random, agree, monkeypatch):
 
 @pytest.mark.seeds
 def test_small_depthwise_kernels(case, random, agree):
-    channels, kernel = int(random.integers(9, 40)), two(random, 2, 3) if case % 2 else (3, 3)
+    channels, kernel = int(random.integers(9, 40)), two(random, 2, 5) if case % 2 else (3, 3)
     padding = tuple(random.integers(kernel).tolist()) if case % 3 else "same"
-    net = dl.Sequential(
-        dl.Conv(channels, channels, kernel, padding=padding, groups=channels), *[dl.ReLU()] * (case % 2)
-    )
-    size = two(random, 3, 20) if case % 3 else two(random, 1, 2)
+    options = {"padding": padding, "groups": channels, "stride": two(random, 1, 3) if case % 3 else 1}
+    net = dl.Sequential(dl.Conv(channels, channels, kernel, **options), *[dl.ReLU()] * (case % 2))
+    size = two(random, 5, 20) if case % 3 else two(random, 1, 2)
     agree(net, random.standard_normal((int(random.integers(1, 6)), channels, *size), np.float32), random)
 
 
@@ -151,6 +150,58 @@ def test_many_weights_for_few_outputs(stride, size, agree, any_size):
     close(dl.predict(net, x, batch_size=1), net(x))
 
 
+def with_random_norms(net, random):
+    for _, layer in net.sublayers():
+        if isinstance(layer, dl.BatchNorm | dl.GroupNorm):
+            signs = {name: 1 if "var" in name else random.choice([-1, 1], layer.features) for name in layer.tensors()}
+            layer.load_state_dict({name: sign * random.uniform(0.5, 2, layer.features) for name, sign in signs.items()})
+    return net
+
+
+@pytest.mark.seeds
+def test_norms_and_residual_sums_in_epilogues(case, random, agree):
+    width = int(random.integers(9, 20))
+
+    def unit(kind=dl.Conv, groups=1):
+        return dl.Sequential(kind(width, width, 3, padding=1, groups=groups, bias=case % 2 > 0), dl.BatchNorm(width))
+
+    blocks = dl.ResNetBlock(unit(dl.FFTConv)), dl.Residual(unit(groups=width), unit()), dl.SiLU()
+    last = unit(), dl.ReLU(), dl.MaxPool(2), dl.Residual(dl.GroupNorm(1, width)), dl.Tanh()
+    net = with_random_norms(dl.Sequential(*blocks, *last), random)
+    agree(net, random.standard_normal((3, width, 6, 10), np.float32), random)
+
+
+@pytest.mark.seeds
+def test_volumes(case, random, agree):
+    def three(low, high):
+        return tuple(random.integers(low, high + 1, 3).tolist())
+
+    groups, (channels, filters) = 1 + case % 2, two(random, 1, 9)
+    options = {"stride": three(1, 2), "padding": three(0, 3)} if case % 3 else {"padding": "same"}
+    conv = dl.AutoConv(groups * channels, groups * filters, three(1, 3), dilation=three(1, 2), groups=groups, **options)
+    pools = dl.MaxPool(three(2, 3), stride=three(1, 2), padding=1), dl.AvgPool((2, 1, 2), padding=(1, 0, 1))
+    x = random.standard_normal((2, conv.in_channels, *three(6, 9)), np.float32)
+    agree(
+        with_random_norms(dl.Sequential(conv, dl.BatchNorm(conv.out_channels), dl.Tanh(), pools[1]), random), x, random
+    )
+    agree(pools[0], with_oddities(x, random), random)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_windows_that_do_not_overlap(stride, agree):
+    agree(dl.Conv(10, 12, stride, stride=stride, groups=2), normal(20, 10, 6, 8), np.random.default_rng(0))
+
+
+def test_affine_of_many_rows(agree):
+    agree(dl.Sequential(dl.Affine(21, 37), dl.GELU(), dl.Affine(37, 5)), normal(30, 50, 21), np.random.default_rng(0))
+
+
+def test_a_long_product_and_blend(agree):
+    gate = dl.Sequential(dl.GlobalAvgPool(), dl.Sigmoid(), dl.Reshape(-1, 1, 1))
+    net = dl.Sequential(dl.Upsample((3, 2), mode="linear"), dl.Product(dl.Sequential(), gate, dl.Conv(9, 1, 1)))
+    agree(net, normal(3, 9, 20, 31), np.random.default_rng(0))
+
+
 def test_batch_norm_far_from_zero(kernels):
     layer, x = dl.BatchNorm(3), 1000 + normal(64, 3, 64, 64)
     y = dl.compile(layer).forward(x)[0]
@@ -161,7 +212,7 @@ def test_batch_norm_far_from_zero(kernels):
 @pytest.mark.seeds
 def test_affine(case, random, agree):
     layer = dl.Affine(*two(random, 1, 600), bias=case % 3 > 0)
-    x = random.standard_normal((random.choice([1, 7, 64, 131]), layer.in_features), np.float32)
+    x = random.standard_normal((random.choice([1, 3, 7, 64, 131]), layer.in_features), np.float32)
     agree(dl.Sequential(layer, *[dl.ReLU()] * (case % 2)), with_oddities(x, random) if case % 4 == 2 else x, random)
 
 

@@ -17,6 +17,7 @@ MOVE = 14  # to copy a vector of pixels in or out
 WINOGRAD_PIXEL = 2  # to transform one pixel of a tile
 FOURIER_PASS = 6  # the same, for one pass of an FFT
 FETCH = 30  # to bring a vector of spectra from beyond the cache
+CHECK = 4e5  # to look for outliers in one pass, before a transform
 RADIX = 12.5  # a pass of up to 12 costs the same, and one of 16 as much as two
 CACHED_PIXELS = 10_000  # in a tile that stays in the cache
 
@@ -31,9 +32,9 @@ SIZES = sorted(odd << power for odd in (1, 3) for power in range(20))  # of a ti
 def choose(shape: ConvShape, method: str, lanes: str = "") -> ConvPlan | None:
     """The cheapest plan for ``"direct"``, ``"fft"`` or ``"auto"``; or ``None`` if the plain FFT should be quicker."""
     allowed = [plan for plan in _all_plans(shape) if method in ("auto", plan.method) and lanes in ("", plan.lanes)]
-    best = min(allowed, key=cost)
-    fitting = min(filter(_fits, allowed), key=cost, default=None)
-    return fitting if fitting and cost(fitting) < PLAIN_FFT * cost(best) else None
+    best, check = min(allowed, key=cost), CHECK * (1 + shape.training) * (method == "auto")
+    fitting = min(filter(_fits, allowed), key=lambda plan: cost(plan) + check * (plan.method != "direct"), default=None)
+    return fitting if fitting and cost(fitting) < PLAIN_FFT * cost(best) + check else None
 
 
 def plans(shape: ConvShape) -> list[ConvPlan]:

@@ -2,12 +2,13 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from ....backend import Array
 from ....layers.tensors import Shape
-from ...geometry import Box, ConvPlan
+from ...geometry import Box, ConvPlan, Grid
 from ..kernels.boxes import CACHE, add_patch, apart, boxes, clear_for, read_patch, windows
 from ..kernels.elementwise import copy, pieces
 from ..kernels.matrices import WIDE, multiply, stack, transpose
@@ -102,24 +103,42 @@ def _forward_unprepared(plan: ConvPlan, output: Output, x: Array, weight: Array)
 def backward(
     plan: ConvPlan, gradient: Gradient, dx: Array | None, dweight: Array, x: Array, weight: Array, kernels: Array
 ) -> None:
-    if dweight is not None:
-        _weight_gradient(plan, gradient, dweight, x)
-    if dx is not None:
-        _input_gradient(plan, gradient, dx, weight)
-
-
-def _weight_gradient(plan: ConvPlan, gradient: Gradient, dweight: Array, x: Array) -> None:
-    (_, groups, channels, _, grid, _), runs = plan.shape, _filter_runs(plan)
+    """With few weights, one visit to each box makes both gradients. With many, each has its own boxes."""
+    (_, _, channels, _, grid, _), runs = plan.shape, _filter_runs(plan)
     all_boxes = _boxes(plan, runs[0].stop, _tasks_worth_having(plan) // len(runs))
-    shares = cut(len(all_boxes), SHARES // len(runs))
-    sums = scratch("dweight", (len(shares), *grid.kernel, channels, len(dweight)), shared=True, spaced_from=4)
-    for filters, (share, some) in in_parallel(itertools.product(runs, enumerate(shares))):
-        for i, box in enumerate(all_boxes[some]):
-            cols = _by_group(windows(read_patch(x, grid, box), grid), groups).transpose(0, 4, 5, 6, 1, 2, 3)
-            dmaps = gradient.read(box, (*box.shape, filters.stop - filters.start), share, filters)
-            total = _by_group(sums[share, ..., filters], groups)
-            multiply(stack(cols, 3, 3), stack(_by_group(dmaps, groups), 3), out=stack(total, 3), add=i > 0)
-    add_to_gradient(sums, dweight)
+    together, turned = len(runs) == 1 and dx is not None, None if dx is None else _turned(plan, weight)
+    sums = scratch("dweight", (SHARES // len(runs), *grid.kernel, channels, len(weight)), shared=True, spaced_from=4)
+    started = set()
+    if dweight is not None:
+        visits = (
+            ((runs[0], *each) for each in _visits(grid, all_boxes, dx)) if together else _in_shares(runs, all_boxes)
+        )
+        for filters, share, box in visits:
+            add = (share, filters.start) in started
+            started.add((share, filters.start))
+            with gradient.reusing(box, share, x, dx if together else None, sums[share], (add, filters.start)) as is_new:
+                if is_new:
+                    dmaps = gradient.read(box, (*box.shape, filters.stop - filters.start), share, filters)
+                    _add_weight_gradient(plan, box, dmaps, x, sums[share, ..., filters], add)
+                    if together:
+                        _add_input_gradient(plan, box, dmaps, turned, dx)
+        add_to_gradient(sums[: len(started) // len(runs)], dweight)
+    if dx is not None and not (together and dweight is not None):
+        all_boxes = _boxes(plan, min(len(weight), MOST_CHANNELS), _tasks_worth_having(plan) // 2)
+        for _, box in _visits(grid, all_boxes, dx):
+            _add_input_gradient(plan, box, gradient.read(box, (*box.shape, len(weight))), turned, dx)
+
+
+def _add_weight_gradient(plan: ConvPlan, box: Box, dmaps: Array, x: Array, sums: Array, add: bool) -> None:
+    groups, grid = plan.shape.groups, plan.shape.grid
+    cols = _by_group(windows(read_patch(x, grid, box), grid), groups).transpose(0, 4, 5, 6, 1, 2, 3)
+    multiply(stack(cols, 3, 3), stack(_by_group(dmaps, groups), 3), out=stack(_by_group(sums, groups), 3), add=add)
+
+
+def _in_shares(runs: list[slice], all_boxes: list[Box]) -> Iterator[tuple[slice, int, Box]]:
+    shares = enumerate(cut(len(all_boxes), SHARES // len(runs)))
+    for filters, (share, some) in in_parallel(itertools.product(runs, shares)):
+        yield from ((filters, share, box) for box in all_boxes[some])
 
 
 def add_to_gradient(sums: Array, dweight: Array) -> None:
@@ -131,26 +150,42 @@ def add_to_gradient(sums: Array, dweight: Array) -> None:
         transpose(stack(total.transpose(2, 0, 1, 3), 3), out=stack(dweight[:, channels], 1, 3), add=True)
 
 
-def _input_gradient(plan: ConvPlan, gradient: Gradient, dx: Array, weight: Array) -> None:
-    """col2im needs no copy either: the product is added straight onto the windows."""
+def _turned(plan: ConvPlan, weight: Array) -> Array:
+    """The weight as ``(G, kh, kw, F, C)``."""
     _, groups, channels, filters, grid, _ = plan.shape
+    if grid.taps == 1:
+        return weight.reshape(groups, 1, 1, filters, channels)
     kernels = scratch("kernels", (len(weight), *grid.kernel, channels), shared=True, spaced_from=1)
     for some in in_parallel(pieces(len(weight), weight.size)):
         transpose(stack(weight[some], 1, 2), out=stack(kernels[some], 2))
-    kernels = kernels.reshape(groups, filters, *kernels.shape[1:]).transpose(0, 2, 3, 1, 4)  # (G, kh, kw, F, C)
-    whole_rows = groups == grid.cols.dilation == 1  # then a row of taps lies side by side, with all its channels
+    return kernels.reshape(groups, filters, *kernels.shape[1:]).transpose(0, 2, 3, 1, 4)
 
-    all_boxes = _boxes(plan, min(len(weight), MOST_CHANNELS), _tasks_worth_having(plan) // 2)
+
+def _is_bare(grid: Grid) -> bool:
+    """Whether each pixel is under exactly one tap of one window, so that ``dx`` is a product with nothing to add."""
+    return grid.is_tiled and grid.rows.dilation == grid.cols.dilation == 1
+
+
+def _visits(grid: Grid, all_boxes: list[Box], dx: Array) -> Iterator[tuple[int, Box]]:
+    if _is_bare(grid):
+        return apart(all_boxes, grid, None)
     clear_for(all_boxes, grid, dx)
-    for _, box in apart(all_boxes, grid, dx):
-        dpatch = scratch("patch", (*grid.patch_shape(box), groups * channels))
+    return apart(all_boxes, grid, dx)
+
+
+def _add_input_gradient(plan: ConvPlan, box: Box, dmaps: Array, kernels: Array, dx: Array) -> None:
+    """col2im needs no copy either: the product is added straight onto the windows."""
+    groups, grid, bare = plan.shape.groups, plan.shape.grid, _is_bare(plan.shape.grid)
+    dpatch = read_patch(dx, grid, box) if bare else scratch("patch", (*grid.patch_shape(box), dx.shape[3]))
+    if not bare:
         copy(0.0, out=dpatch)
-        dcols = _by_group(windows(dpatch, grid), groups).transpose(0, 4, 5, 1, 2, 3, 6)  # (G, kh, kw, N, OH, OW, C)
-        dmaps = _by_group(gradient.read(box, (*box.shape, len(weight))), groups)[:, None, None]
-        if whole_rows:
-            weights, out = stack(kernels.swapaxes(2, 3), 1, 2), stack(dcols.transpose(0, 1, 3, 4, 5, 2, 6), 3, 2)
-        else:
-            weights, out = stack(kernels), stack(dcols, 3)
-        repeats = (groups, grid.rows.kernel, 1 if whole_rows else grid.cols.kernel, *dmaps.shape[3:])
-        multiply(stack(np.broadcast_to(dmaps, repeats), 3), weights, out=out, add=True)
+    dcols = _by_group(windows(dpatch, grid), groups).transpose(0, 4, 5, 1, 2, 3, 6)  # (G, kh, kw, N, OH, OW, C)
+    dmaps = _by_group(dmaps, groups)[:, None, None]
+    if whole_rows := groups == grid.cols.dilation == 1:  # a row of taps lies side by side, with all its channels
+        weights, out = stack(kernels.swapaxes(2, 3), 1, 2), stack(dcols.transpose(0, 1, 3, 4, 5, 2, 6), 3, 2)
+    else:
+        weights, out = stack(kernels), stack(dcols, 3)
+    repeats = (groups, grid.rows.kernel, 1 if whole_rows else grid.cols.kernel, *dmaps.shape[3:])
+    multiply(stack(np.broadcast_to(dmaps, repeats), 3), weights, out=out, add=not bare)
+    if not bare:
         add_patch(dpatch, grid, box, dx)

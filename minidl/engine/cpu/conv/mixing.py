@@ -131,13 +131,13 @@ def forward(plan: ConvPlan, output: Output, x: Array, prepared: Array) -> None:
 def backward(
     plan: ConvPlan, gradient: Gradient, dx: Array | None, dweight: Array, x: Array, weight: Array, prepared: Array
 ) -> None:
-    work, shares = _Work(plan), set()
+    work, shares = _Work(plan), set[int]()
     K = work.kernels(prepared)
     dK = scratch("dK", (SHARES if work.in_cache else 1, *K.shape), shared=True, spaced_from=2)
     clear_for(work.boxes, work.grid, dx)
     turned = _transposed(work, K) if work.in_cache and dx is not None else None
 
-    for share, batch in work.batches(dx):
+    def convolve_back(share: int, batch: list[Box]) -> None:
         X, dY = _Spectra(work, "X", batch, work.x_width), _Spectra(work, "Y", batch, work.y_width)
         for its_share, box in apart(batch, work.grid, None):
             work.transform_input(x, box, X.of(box))
@@ -151,9 +151,18 @@ def backward(
                     work.by_group(X.all[points], work.channels, True),
                 )
                 multiply(stack(left), stack(_transposed(work, K[points]) if turned is None else turned), out=stack(out))
-        shares.add(share)
         for _, box in () if dx is None else apart(batch, work.grid, dx):
             _add_input_gradient(work, X.of(box), box, dx)
+
+    for share, batch in work.batches(dx):
+        if work.in_cache:
+            key = share in shares, batch[0].shape
+            with gradient.reusing(work.tiles.whole(batch[0]), share, x, dx, dK[share], key) as is_new:
+                if is_new:
+                    convolve_back(share, batch)
+        else:
+            convolve_back(share, batch)
+        shares.add(share)
     _add_weight_gradient(work, dK[: len(shares)], dweight)
 
 

@@ -38,20 +38,23 @@ def prepare(plan: ConvPlan, prepared: Array, weight: Array) -> None:
 
 
 @program
-def forward(options: Options, y: Array, z: Array, winners: Array, x: Array, weight: Array, *others: Array) -> None:
+def forward(options: Options, weight: Array, prepared: Array, y: Array, z: Array, winners: Array, *rest: Array) -> None:
     """Given the ``weight``, it first prepares it; unless ``prepared`` is empty, as a plan may ask."""
-    plan, (prepared, bias, numbers) = options.plan, others
+    plan, (x, bias, numbers, other, *statistics) = options.plan, rest
     if not prepared.size:
         (prepared,) = as_images(weight, axis=2)
     elif weight is not None:
         _method(plan).prepare(plan, prepared, *as_images(weight, axis=2))
-    y, z, winners, x = _images(plan, y, z, winners, x)
-    _method(plan).forward(plan, Output(options, y, z, winners, bias, numbers), x, prepared)
+    y, z, winners, x, other = _images(plan, y, z, winners, x, other)
+    output = Output(options, y, z, winners, bias, numbers)
+    if statistics:
+        output.normalise(options.eps, statistics, other)
+    _method(plan).forward(plan, output, x, prepared)
 
 
 @program
-def backward(options: Options, dx: Array, dweight: Array, dbias: Array, dy: Array, *kept: Array) -> None:
-    plan, (y, z, winners, x, weight, prepared, numbers) = options.plan, kept
+def backward(options: Options, weight: Array, prepared: Array, dx: Array, dweight: Array, *rest: Array) -> None:
+    plan, (dbias, dy, y, z, winners, x, numbers) = options.plan, rest
     dx, dy, y, z, winners, x = _images(plan, dx, dy, y, z, winners, x)
     dweight, weight = as_images(dweight, weight, axis=2)
     gradient = Gradient(options, z, y, dy, winners, dbias, numbers)

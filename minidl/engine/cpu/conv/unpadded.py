@@ -20,7 +20,7 @@ prepared_shape, prepare = direct.prepared_shape, direct.prepare
 
 
 def supports(plan: ConvPlan) -> bool:
-    small = (axis.stride == axis.dilation == 1 and max(axis[3:]) < axis.kernel <= 3 for axis in plan.shape.grid.axes)
+    small = (axis.dilation == 1 and max(axis.stride - 1, *axis[3:]) < axis.kernel <= 5 for axis in plan.shape.grid.axes)
     return plan.method == "direct" and all(small) and not plan.pool
 
 
@@ -28,18 +28,19 @@ def _alike(axis: Axis, size: int, outputs: slice) -> Iterator[tuple[slice, slice
     """Runs of outputs that use the same taps: counted from the first, with those taps and their pixels."""
 
     def taps(output: int) -> tuple[int, int]:
-        return max(axis.before - output, 0), min(size + axis.before - output, axis.kernel)
+        start = output * axis.stride - axis.before
+        return max(-start, 0), max(min(size - start, axis.kernel), 0)
 
     for (first, end), group in itertools.groupby(range(outputs.start, outputs.stop), taps):
         run = list(group)
-        pixels = slice(run[0] + first - axis.before, run[-1] + end - axis.before)
+        pixels = slice(run[0] * axis.stride + first - axis.before, run[-1] * axis.stride + end - axis.before)
         yield slice(run[0] - outputs.start, run[-1] + 1 - outputs.start), slice(first, end), pixels
 
 
 def _pieces(x: Array, grid: Grid, box: Box, maps: Array) -> Iterator[tuple[Array, Grid, tuple[slice, slice], Array]]:
     """Each one's pixels, its window, an index of its taps, and its part of ``maps``."""
     for (rows, down, top), (cols, across, left) in itertools.product(*map(_alike, grid.axes, grid.size, box[1:])):
-        height, width = (Axis(run.stop - run.start, 1, 1, 0, 0) for run in (down, across))
+        height, width = (Axis(run.stop - run.start, a.stride, 1, 0, 0) for run, a in zip((down, across), grid.axes))
         yield x[box.samples, top, left], grid._replace(rows=height, cols=width), (down, across), maps[:, rows, cols]
 
 
@@ -50,10 +51,13 @@ def _boxes(samples: int, grid: Grid, channels: int) -> list[Box]:
 
 def _correlate(x: Array, taps: Array, grid: Grid, output: Output) -> None:
     for box in in_parallel(_boxes(len(x), grid, x.shape[3])):
-        with output.reusing(box, x) as is_new:
+        with output.reusing(box, x, taps) as is_new:
             if is_new:
                 for patch, window, used, maps in _pieces(x, grid, box, output.y[box]):
-                    stencils.correlate(patch, taps[used], window, output.bias, out=maps)
+                    if patch.size:
+                        stencils.correlate(patch, taps[used], window, output.bias, out=maps)
+                    else:  # the gradient of pixels that a stride has left over
+                        copy(0.0, out=maps)
                 output.finish(output.y[box], box, has_bias=True)
 
 
@@ -80,8 +84,24 @@ def backward(
                 stencils.add_tap_gradient(patch, maps, window, out=own[used])
             copy(own, out=sums[share], add=True)
     direct.add_to_gradient(sums, dweight)
-    if dx is not None:  # the same sum, with the kernel turned round and the rest of its reach as padding
-        rows, cols = (Axis(a.kernel, 1, 1, a.kernel - 1 - a.before, a.kernel - 1 - a.after) for a in grid.axes)
-        back = plan.shape._replace(grid=Grid(rows, cols, grid.outputs, grid.size))
-        output = Output(Options(plan._replace(shape=back)), dx, None, None, None, None)
-        _correlate(dy, kernels[::-1, ::-1, 0, :channels], back.grid, output)
+    if dx is not None:
+        for (rows, down, top), (cols, across, left) in itertools.product(*map(_phases, grid.axes, grid.size)):
+            pixels = dx[:, top, left]
+            back = plan.shape._replace(grid=Grid(rows, cols, grid.outputs, pixels.shape[1:3]))
+            output = Output(Options(plan._replace(shape=back)), pixels, None, None, None, None)
+            _correlate(dy, kernels[down, across, 0, :channels][::-1, ::-1], back.grid, output)
+
+
+def _phases(axis: Axis, size: int) -> Iterator[tuple[Axis, slice, slice]]:
+    """The pixels that lie a stride apart all meet the same taps. Their gradient is a sum of ``dy`` at a stride of 1.
+
+    Gives the window of that sum, which has those taps turned round; the taps; and the pixels.
+    """
+    for first in range(min(axis.stride, size)):
+        ahead, tap = divmod(first + axis.before, axis.stride)
+        count = len(range(tap, axis.kernel, axis.stride))
+        yield (
+            Axis(count, 1, 1, count - 1 - ahead, count),
+            slice(tap, None, axis.stride),
+            slice(first, None, axis.stride),
+        )

@@ -6,14 +6,16 @@ A *box* is some samples, rows and columns of the output. Its *patch* is the padd
 import collections
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 
 from ....backend import Array
 from ....layers.windows import Axis
 from ...geometry import Box, Grid
-from ..runtime.programs import SHARES, cut, in_parallel, scratch, strided
+from ..runtime.programs import SHARES, cut, in_parallel, reusing, scratch, strided
 from .elementwise import copy, flat_pieces
 
 CACHE = 48 * 1024  # the numbers that a box should work on: three eighths of a small second-level cache
@@ -46,9 +48,22 @@ def boxes(
     return list(itertools.starmap(Box, itertools.product(cut(samples, groups), *map(cut, grid.outputs, counts, unit))))
 
 
+def reusing_box(
+    grid: Grid, box: Box, images: Iterable[Array], *others: Array, key: Any = None
+) -> AbstractContextManager[bool]:
+    """``reusing``, for work on the box's patch of some ``images``, and on the ``others``."""
+    pixels, inside = grid.locate(box)
+    patches = (None if image is None else image[pixels] for image in images)
+    return reusing((key, box.shape, inside.rows.start, inside.cols.start), *patches, *others)
+
+
+def parts(index: tuple[Any, ...], *arrays: Array | None) -> list[Array]:
+    return [None if array is None else array[index] for array in arrays]
+
+
 def as_images(*arrays: Array | None, axis: int = 1) -> list[Array]:
-    """A signal is an image of one row."""
-    return [array if array is None or array.ndim == 4 else np.expand_dims(array, axis) for array in arrays]
+    """A signal is an image of one row, and a vector one of one pixel."""
+    return [None if array is None else np.expand_dims(array, (axis, axis + 1)[: 4 - array.ndim]) for array in arrays]
 
 
 def read_patch(

@@ -18,7 +18,7 @@ _NO_NUMBERS = constant([0])
 
 def as_array(numbers: Sequence[float]) -> Array | None:
     """For a program's argument."""
-    return np.array(numbers, np.float32) if numbers else None
+    return constant(numbers) if numbers else None
 
 
 def as_block(numbers: Array | None) -> Block:
@@ -46,7 +46,7 @@ def apply(formula: Formula, numbers: Array | None, inputs: Sequence[Array | None
 
 
 def activate(formula: Formula, numbers: Array | None, a: Array, b: Array | None, y: Array, z: Array | None) -> None:
-    """``y = formula(a + b)``, and ``z = a + b``. Both ``b`` and ``z`` may be ``None``."""
+    """``y = formula(a + b)``, and ``z`` is its second output, or else the sum. ``b`` and ``z`` may be ``None``."""
     if b is not None or z is not None:
         formula = of_sum(formula, b is not None, z is not None)
     if formula is not IDENTITY or not np.may_share_memory(a, y):

@@ -7,6 +7,8 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ....backend import Array
 from ..runtime.llvm import (
     LANES,
@@ -25,11 +27,12 @@ from ..runtime.llvm import (
     vector,
     when,
 )
-from ..runtime.programs import in_parallel, offsets, program, record
+from ..runtime.programs import constant, in_parallel, offsets, program, record, scratch
 from .elementwise import pieces
 
 WIDE = 2 * LANES  # six rows of two vectors are twelve sums, which with their factors fill AVX2's sixteen registers
 DEPTH = 256  # the rows of b at a time, which stay in the fastest cache while the rows of a pass by
+OFTEN, FEW_ROWS = 24, 32  # so many rows of a pay for *packing* more than a few rows of b side by side
 
 
 class Stack(NamedTuple):
@@ -53,7 +56,14 @@ def multiply(a: Stack, b: Stack, *, out: Stack, add: bool = False) -> None:
     count, height, depth, width = len(out.starts), len(out.rows), len(b.rows), len(b.columns)
     _require([*map(len, (a.starts, b.starts, a.rows, a.columns, out.columns))] == [count, count, height, depth, width])
     _require(_side_by_side(b.columns) and _side_by_side(out.columns))
-    record(_product_kernel(), count, height, depth, width, add, *a, *b, *out)
+    panel = scratch("panel", (DEPTH, WIDE))
+    packs = height >= OFTEN and depth > FEW_ROWS and b.rows[1] != WIDE
+    record(_product_kernel(), count, height, depth, width, add, packs, *a, *b, *out, panel, _panel_rows(depth))
+
+
+@functools.lru_cache(256)
+def _panel_rows(depth: int) -> Array:
+    return constant(np.arange(depth) % DEPTH * WIDE, np.int64)
 
 
 def _require(condition: bool) -> None:
@@ -108,18 +118,28 @@ def _from(matrices: Stack, index: int, column: int) -> Stack:
     return Stack(at(matrices.data, matrices.starts[index] + column), matrices.starts, matrices.rows, matrices.columns)
 
 
+@unrolled
+def _copy_wide(source: Value, out: Value) -> None:
+    for start in 0, LANES:
+        store(out + start, load(source + start))
+
+
 @functools.cache
 def _product_kernel() -> Any:
     six_wide, four_wide = _block(6, 2, False), _block(4, 2, False)
     six_ragged, eight_narrow = _block(6, 2, True), _block(8, 1, True)
 
     def product(arguments: Any) -> None:
-        count, height, depth, width, add, all_a, all_b, all_out = arguments[0]
+        count, height, depth, width, add, packs, all_a, all_b, all_out, panel, panel_rows = arguments[0]
         for i in range(count):
             for near in range(0, depth, DEPTH):
                 far, left = min(near + DEPTH, depth), 0
                 while left < width:
                     a, b, out = _from(all_a, i, 0), _from(all_b, i, left), _from(all_out, i, left)
+                    if packs and width - left >= WIDE:
+                        for k in range(near, far):
+                            _copy_wide(at(b.data, b.rows[k]), at(panel, panel_rows[k]))
+                        b = Stack(panel, b.starts, panel_rows, b.columns)
                     top = 0
                     while top < height:
                         if width - left <= LANES:
@@ -136,7 +156,7 @@ def _product_kernel() -> Any:
                             top += 6
                     left += WIDE
 
-    return kernel(product, [[(int, int, int, int, int, Stack, Stack, Stack)]])
+    return kernel(product, [[(*[int] * 6, Stack, Stack, Stack, Floats, Table)]])
 
 
 def transpose(source: Stack, *, out: Stack, add: bool = False) -> None:

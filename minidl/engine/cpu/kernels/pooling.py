@@ -9,7 +9,7 @@ from ....backend import Array
 from ...geometry import Box, Grid
 from ..runtime.llvm import Vector, vector, where
 from ..runtime.programs import constant, cut, in_parallel, program, scratch
-from .boxes import add_patch, apart, as_images, boxes, clear_for, read_patch, windows
+from .boxes import add_patch, apart, as_images, boxes, clear_for, parts, read_patch, reusing_box, windows
 from .elementwise import PIECE, SHORT_SUM, add_exactly, copy, pieces
 from .sweeps import Block, sweep
 
@@ -114,9 +114,9 @@ def forward(options: tuple[Grid, bool], y: Array, winners: Array | None, x: Arra
         constant(np.maximum(axis.before - axis.stride * np.arange(outputs), 0) * step)
         for axis, outputs, step in zip(grid.axes, grid.outputs, (grid.cols.kernel, 1))
     )
-    for box in in_parallel(_boxes(grid, x)):
+
+    def pool(box: Box, first_real: list[Array]) -> None:
         patch = read_patch(x, grid, box, fill=-math.inf if maximum else 0.0)
-        first_real = (first_down[box.rows, None, None], first_across[box.cols, None]) if grid.padded else ()
         outputs = y[box], None if winners is None else winners[box]
         if grid.taps > MOST_TAPS:
             _pool_large(windows(patch, grid), grid, maximum, *outputs, *first_real)
@@ -124,6 +124,12 @@ def forward(options: tuple[Grid, bool], y: Array, winners: Array | None, x: Arra
             take_maxima(patch, grid, *outputs, *first_real)
         else:
             _mean(_taps_first(patch, grid), out=y[box])
+
+    for box in in_parallel(_boxes(grid, x)):
+        first_real = [first_down[box.rows, None, None], first_across[box.cols, None]] if grid.padded else []
+        with reusing_box(grid, box, [x], *parts(box, y, winners), key=(box.rows.start, box.cols.start)) as is_new:
+            if is_new:
+                pool(box, first_real)
 
 
 @program
@@ -141,16 +147,16 @@ def backward(grid: Grid, dx: Array, dy: Array, winners: Array | None) -> None:
         else:
             give_to_winners(dy[box], winners[box], grid, dpatch, add)
 
-    if grid.is_tiled:
-        for box in in_parallel(_boxes(grid, dx)):
-            spread(box, read_patch(dx, grid, box), add=False)
-        return
-    clear_for(_boxes(grid, dx), grid, dx)
-    for _, box in apart(_boxes(grid, dx), grid, dx):
-        dpatch = scratch("patch", (*grid.patch_shape(box), dx.shape[3]))
-        copy(0.0, out=dpatch)
-        spread(box, dpatch, add=True)
-        add_patch(dpatch, grid, box, dx)
+    if not grid.is_tiled:
+        clear_for(_boxes(grid, dx), grid, dx)
+    for _, box in apart(_boxes(grid, dx), grid, None if grid.is_tiled else dx):
+        with reusing_box(grid, box, [dx], *parts(box, dy, winners)) as is_new:
+            if is_new and grid.is_tiled:
+                spread(box, read_patch(dx, grid, box), add=False)
+            elif is_new:
+                copy(0.0, out=(dpatch := scratch("patch", (*grid.patch_shape(box), dx.shape[3]))))
+                spread(box, dpatch, add=True)
+                add_patch(dpatch, grid, box, dx)
 
 
 @program

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from ....backend import Array
 from ...formula import IDENTITY, Formula
+from ...tracing import PASS_THROUGH
 from ..runtime.llvm import LANES, Doubles, Floats, Vector, helper, kernel, vector
-from ..runtime.programs import constant, cut, in_parallel, program, record, scratch
+from ..runtime.programs import constant, cut, in_parallel, program, record, reused, scratch
 from .elementwise import copy, product
 from .formulas import as_block, evaluate
 from .sweeps import sweep
@@ -59,27 +60,35 @@ def _terms(weight: Vector, bias: Vector, mean: Vector, variance: Vector, eps: Ve
     return mean, weight * inverse, bias, inverse
 
 
+def _normalised(x: Vector, mean: Vector, gain: Vector, bias: Vector, *others: Vector) -> Vector:
+    return sum(others, (x - mean) * gain + bias)
+
+
 @sweep
-def _output(x: Vector, mean: Vector, gain: Vector, bias: Vector, numbers: Array, *, formula: Formula) -> Vector:
-    return evaluate(formula, numbers, [(x - mean) * gain + bias])[0]
+def normalise(numbers: Array, *given: Vector, formula: Formula) -> Vector:
+    """Given ``x``, the first three terms, and anything to add before the activation."""
+    return evaluate(formula, numbers, [_normalised(*given)])[0]
 
 
-def _dz(formulas: Any, x: Vector, mean: Vector, gain: Vector, bias: Vector, numbers: Array, dy: Vector) -> Vector:
+def _dz(numbers: Array, dy: Vector, *given: Vector, formulas: tuple[Formula, Formula]) -> Vector:
     """The gradient before the activation. Making its input and output again is quicker than fetching them."""
-    z = (x - mean) * gain + bias
+    z = _normalised(*given)
     return evaluate(formulas[1], numbers, [z, evaluate(formulas[0], numbers, [z])[0], dy])[0]
 
 
-@sweep
-def _gradient_moments(x: Vector, mean: Vector, *rest: Any, formulas: Any) -> tuple[Vector, Vector]:
-    dz = _dz(formulas, x, mean, *rest)
-    return dz, dz * (x - mean)
+_keep_dz = sweep(_dz)
 
 
 @sweep
-def _input_gradient(x: Vector, mean: Vector, gain: Vector, *rest: Any, formulas: Any) -> Vector:
-    bias, numbers, dy, *unheeded = rest
-    dx = _dz(formulas, x, mean, gain, bias, numbers, dy) * gain
+def _gradient_moments(x: Vector, numbers: Array, dy: Vector, *terms: Vector, formulas: Any) -> tuple[Vector, Vector]:
+    dz = _dz(numbers, dy, x, *terms, formulas=formulas)
+    return dz, dz * (x - terms[0])
+
+
+@sweep
+def _input_gradient(x: Vector, numbers: Array, dy: Vector, *terms: Vector, formulas: Any) -> Vector:
+    mean, gain, bias, *unheeded = terms
+    dx = _dz(numbers, dy, x, mean, gain, bias, formulas=formulas) * gain
     return dx - unheeded[0] - (x - mean) * unheeded[1] if unheeded else dx
 
 
@@ -147,11 +156,15 @@ def _kernel(function: Any, arrays: int) -> Any:
 def _measure(x: Array, groups: int, mean: Array, variance: Array) -> None:
     (sets, rows, channels), (runs, tasks) = x.shape, _pieces(x)
     sums = scratch("sums", (3, sets, len(runs), channels), shared=True)
-    for some, (i, run) in in_parallel(tasks):
-        first, centres = x[some, run][:, :16], sums[0, some, i, None]
+
+    def add_up(x: Array, sums: Array) -> None:
+        first, centres = x[:, :16], sums[0, :, None]
         copy(0.0, out=centres)
         product(first, 1 / first.shape[1], out=centres, add=True)
-        _add_up(_moments, sums[1:, some, i], _folded(x[some, run]), centres[:, None])
+        _add_up(_moments, sums[1:], _folded(x), centres[:, None])
+
+    for some, (i, run) in in_parallel(tasks):
+        reused(add_up, x[some, run], sums[:, some, i])
     counts, sizes = (
         constant([run.stop - run.start for run in runs]),
         (sets, len(runs), channels, channels // groups, rows),
@@ -164,40 +177,47 @@ def find_terms(eps: float, terms: Array, weight: Array, bias: Array, mean: Array
 
 
 @program
-def forward(options: Options, y: Array, terms: Array, x: Array, numbers: Array, *tensors: Array) -> None:
+def forward(options: Options, y: Array, terms: Array, x: Array, other: Array, numbers: Array, *tensors: Array) -> None:
     """``tensors`` are the weight and the bias; and the mean and the variance, if those are given."""
     if options.groups:
         _measure(x, options.groups, terms[MEAN], terms[VARIANCE])
     find_terms(options.eps, terms, *[*tensors, terms[MEAN], terms[VARIANCE]][:4])
+
+    def apply(terms: Array, y: Array, x: Array, *others: Array) -> None:
+        normalise(as_block(numbers), x, *terms[:INVERSE, :, None], *others, out=y, formula=options.formula)
+
     for some, (_, run) in in_parallel(_pieces(x)[1]):
-        _output(
-            x[some, run], *terms[:INVERSE, some, None], as_block(numbers), out=y[some, run], formula=options.formula
-        )
+        reused(apply, terms[:, some], *(array[some, run] for array in (y, x, other) if array is not None))
 
 
 @program
-def backward(both: tuple[Options, Formula], dx: Array, dweight: Array, dbias: Array, x: Array, *rest: Array) -> None:
-    ((groups, _, formula), gradient), (terms, numbers, dy) = both, rest
-    (sets, rows, channels), (runs, tasks), formulas = x.shape, _pieces(x), (formula, gradient)
+def backward(both: tuple[Options, Formula], dx: Array, dweight: Array, dbias: Array, dz: Array, *kept: Array) -> None:
+    """Unless there is a ``dz`` to keep it in, the gradient before the activation is made twice."""
+    ((groups, _, formula), gradient), (x, other, terms, numbers, dy) = both, kept
+    (sets, rows, channels), (runs, tasks), block = x.shape, _pieces(x), as_block(numbers)
+    formulas, source = ((formula, gradient), dy) if dz is None else ((IDENTITY, PASS_THROUGH), dz)
     sums = scratch("sums", (2, sets, len(runs), channels), shared=True)
     unheeded, grads = scratch("unheeded", (2, sets, channels), shared=True), scratch("grads", (2, channels))
+
+    def add_up(sums: Array, terms: Array, x: Array, dy: Array, source: Array, *others: Array) -> None:
+        if dz is not None:
+            _keep_dz(block, dy, x, *terms[:INVERSE, :, None], *others, out=source, formulas=(formula, gradient))
+        given = _folded(x), block, _folded(source), *terms[:INVERSE, :, None, None]
+        _add_up(_gradient_moments, sums, *given, formulas=formulas)
+
+    def finish(terms: Array, unheeded: Array, x: Array, source: Array, dx: Array) -> None:
+        by_channel = *terms[:INVERSE, :, None], *unheeded[: 2 * bool(groups), :, None]
+        _input_gradient(x, block, source, *by_channel, out=dx, formulas=formulas)
+
     for some, (i, run) in in_parallel(tasks):
-        given = *terms[:INVERSE, some, None, None], as_block(numbers), _folded(dy[some, run])
-        _add_up(_gradient_moments, sums[:, some, i], _folded(x[some, run]), *given, formulas=formulas)
+        parts = (array[some, run] for array in (x, dy, source, other) if array is not None)
+        reused(add_up, sums[:, some, i], terms[:, some], *parts)
     for _ in in_parallel([sums]):
-        sizes, work = (
-            (sets, len(runs), channels, channels // (groups or channels), rows),
-            scratch("work", (8 * channels,)),
-        )
+        sizes = sets, len(runs), channels, channels // (groups or channels), rows
+        work = scratch("work", (8 * channels,))
         record(_kernel(_combine_gradients, 7), *sizes, *sums, terms[GAIN], terms[INVERSE], *unheeded, grads, work)
         for grad, total in zip((dweight, dbias), grads):
             if grad is not None:
                 copy(total, out=grad, add=True)
     for some, (_, run) in () if dx is None else in_parallel(tasks):
-        given = (
-            *terms[:INVERSE, some, None],
-            as_block(numbers),
-            dy[some, run],
-            *unheeded[: 2 * bool(groups), some, None],
-        )
-        _input_gradient(x[some, run], *given, out=dx[some, run], formulas=formulas)
+        reused(finish, terms[:, some], unheeded[:, some], *(array[some, run] for array in (x, source, dx)))

@@ -9,8 +9,24 @@ import numpy as np
 
 from ....backend import Array
 from ....layers.tensors import Shape
-from ..runtime.llvm import LANES, Floats, Table, Value, Vector, cases, kernel, load, store, unrolled, vector
+from ...formula import Formula
+from ..runtime.llvm import (
+    LANES,
+    Floats,
+    Table,
+    Value,
+    Vector,
+    cases,
+    interleaved,
+    kernel,
+    load,
+    store,
+    unrolled,
+    vector,
+)
 from ..runtime.programs import constant, offsets, record
+
+TOGETHER = 4  # the vectors at a time, for a formula with a long chain of steps such as exp's
 
 
 class Block(NamedTuple):
@@ -113,6 +129,9 @@ def _loops(layouts: tuple[tuple[Shape, Shape, int], ...], inputs: int) -> tuple[
 
 @functools.cache
 def _kernel(formula: Any, options: Any, forms: tuple[_Form, ...], inputs: int, add: bool, ragged: bool) -> Any:
+    named = (each for _, option in options for each in (option if isinstance(option, tuple) else [option]))
+    costly = any(isinstance(each, Formula) and each.is_costly for each in named)
+
     @unrolled
     def find_plane(operands: list[_Operand], plane: Value) -> list[Value]:
         return [operand.data + operand.planes[plane] for operand in operands]
@@ -142,12 +161,21 @@ def _kernel(formula: Any, options: Any, forms: tuple[_Form, ...], inputs: int, a
         for whole in cases(left > LANES - 1) if ragged else [True]:
             apply(operands, starts, row, column, None if whole else left)
 
+    @unrolled
+    def long_step(operands: list[_Operand], starts: list[Value], row: Value, column: Value) -> None:
+        if costly:
+            with interleaved(TOGETHER):
+                apply(operands, starts, row, column, None)
+
     def loops(arguments: Any) -> None:
         planes, rows, width, operands = arguments[0]
         for plane in range(planes):
             starts = find_plane(operands, plane)
             for row in range(rows):
                 column = 0
+                while costly and column + TOGETHER * LANES <= width:
+                    long_step(operands, starts, row, column)
+                    column += TOGETHER * LANES
                 while column < width:
                     step(operands, starts, row, column, width - column)
                     column += LANES

@@ -13,6 +13,7 @@ from ...tracing import PASS_THROUGH, traced, tracer
 from ..arrays import as_given, gradient_of, laid_out, lies_last, matching_dy
 from ..kernels.formulas import apply_to_all, as_array
 from ..runtime import memory
+from ..runtime.programs import constant
 
 
 def activated(activation: Any, context: Context, a: Array, b: Array | None) -> tuple[Array, Callable[[Array], Array]]:
@@ -62,7 +63,7 @@ def add(a: Array, b: Array) -> Array:
 
 def by_channel(numbers: Any, ndim: int, last: bool) -> Array:
     """One number for each channel, to broadcast against an array that is laid out so."""
-    return np.array(numbers, np.float32).reshape(-1, *[1] * (0 if last else ndim - 2))
+    return constant(np.reshape(numbers, (-1, *[1] * (0 if last else ndim - 2))))
 
 
 def normalize(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node | None:

@@ -24,7 +24,7 @@ Pairs = Iterator[tuple[Array, Array]]
 
 
 @program
-def _copy(options: tuple[Any, ...], y: Array, *inputs: Array) -> None:
+def copy_pairs(options: tuple[Any, ...], y: Array, *inputs: Array) -> None:
     """``pairs(how, y, *inputs)`` gives the views. The arrays have their axes in the order of memory."""
     pairs, how, back, gaps = options
     for samples in in_parallel(pieces(len(y), y.size)):
@@ -45,11 +45,11 @@ def _node(pairs: Callable[..., Pairs], hows: Any, y_shape: Shape, zeros: bool = 
         last = any(map(lies_last, given))
         inputs = [laid_out(x, last) for x in given]
         y, shapes = memory.empty(_in_order(y_shape, last)), [x.shape for x in inputs]
-        _copy((pairs, hows[last], False, zeros), y, *inputs)
+        copy_pairs((pairs, hows[last], False, zeros), y, *inputs)
 
         def backward(dy: Array, need_dx: bool) -> list[Array]:
             dxs = list(map(memory.empty, shapes))
-            _copy((pairs, hows[last], True, sums), matching_dy(dy, y, last), *dxs)
+            copy_pairs((pairs, hows[last], True, sums), matching_dy(dy, y, last), *dxs)
             return [as_given(dx, last) for dx in dxs]
 
         return Result(as_given(y, last), backward)

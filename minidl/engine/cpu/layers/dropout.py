@@ -18,16 +18,20 @@ from ..kernels.sweeps import sweep
 from ..runtime import memory
 from ..runtime.llvm import LANES, Bits, Vector, where
 from ..runtime.programs import constant, in_parallel, program
+from ..runtime.tape import live
 
 
 def dropout(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node:
     def leave(context: Context, x: Array) -> Result:
         return Result(x, lambda dy, need_dx: checked_dy(dy, shapes[0], np.empty(0, np.float32)))
 
-    def run(context: Context, x: Array) -> Result:
-        x, numbers = laid_out(x, last := lies_last(x)), np.empty(4, np.float32)
+    def draw(numbers: Array) -> None:
         numbers[:2].view(np.uint32)[:] = hash_keys()
         numbers[2:] = layer.p, np.float32(1) / (1 - layer.p) if layer.p < 1 else 1
+
+    def run(context: Context, x: Array) -> Result:
+        x = laid_out(x, last := lies_last(x))
+        live(draw, numbers := memory.empty((4,)))
         _drop(last, y := memory.empty(x.shape), x, numbers)
 
         def backward(dy: Array, need_dx: bool) -> Array:

@@ -14,20 +14,30 @@ from ..kernels.elementwise import copy, pieces
 from ..runtime import memory
 from ..runtime.llvm import Doubles, Floats, Table, kernel
 from ..runtime.programs import LINE, in_parallel, program, record, scratch
+from ..runtime.tape import live
 
 
 def embedding(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node:
+    def check(x: Array, ids: Array) -> None:
+        """``ids`` gets a copy, which nobody can change once it is checked."""
+        (ids := ids.view(np.int64))[:] = x.ravel()
+        if not 0 <= ids.min() <= ids.max() < layer.count:
+            layer.forward(ids)  # which raises
+
+    def sort(ids: Array, order: Array, in_order: Array) -> None:
+        ids, order = ids.view(np.int64), order.view(np.int64)
+        order[:] = np.argsort(ids.astype(np.min_scalar_type(layer.count)), kind="stable")  # a radix sort, if short
+        in_order.view(np.int64)[:] = ids[order]
+
     def run(context: Context, x: Array) -> Result | None:
-        tensors = x.dtype.kind in "iu" and values((layer.weight, (layer.count, layer.features)))
-        ids = x.astype(np.int64).ravel() if tensors else None  # a copy, which nobody can change once it is checked
-        if not tensors or ids is None or not 0 <= ids.min() <= ids.max() < len(tensors[0]):
+        if x.dtype.kind not in "iu" or not (tensors := values((layer.weight, (layer.count, layer.features)))):
             return None
-        _look_up(None, y := memory.empty((*x.shape, layer.features)), tensors[0], ids.view(np.float32))
+        live(check, x, ids := memory.empty((2 * x.size,)))
+        _look_up(None, y := memory.empty((*x.shape, layer.features)), tensors[0], ids)
 
         def backward(dy: Array, need_dx: bool) -> None:
-            dy = matching_dy(dy, y, last=False)
-            order = np.argsort(ids.astype(np.min_scalar_type(len(tensors[0]))), kind="stable")  # a radix sort, if short
-            tables = (array.astype(np.int64).view(np.float32) for array in (order, ids[order]))
+            dy, tables = matching_dy(dy, y, last=False), (memory.empty(ids.shape), memory.empty(ids.shape))
+            live(sort, ids, *tables)
             add_gradients(lambda grad: _add_rows(None, grad, dy, *tables), (layer.weight, tensors[0]))
 
         return Result(y, backward)

@@ -1,6 +1,5 @@
 """LayerNorm, on ``(rows, features)`` arrays. Its sums run across the lanes. The plain layer explains the maths."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,12 +8,13 @@ import numpy as np
 from ....backend import Array
 from ....layers.tensors import Shape, checked_dy
 from ...nodes import Context, Node, Result
-from ..arrays import laid_out, values
-from ..kernels.elementwise import SHORT_SUM, copy, product
+from ..arrays import add_gradients, laid_out, values
+from ..kernels.dots import dots
+from ..kernels.elementwise import SHORT_SUM, add_exactly, copy, product
 from ..kernels.sweeps import sweep
 from ..runtime import memory
-from ..runtime.llvm import LANES, Floats, Value, Vector, at, kernel, load, shuffle, store, unrolled, vector
-from ..runtime.programs import constant, cut, in_parallel, program, record, scratch
+from ..runtime.llvm import Vector, vector
+from ..runtime.programs import constant, cut, in_parallel, program, scratch
 
 PIECE = 1 << 14  # the numbers that stay in the cache through all of a row's passes
 
@@ -38,57 +38,12 @@ def layer_norm(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) ->
         def backward(dy: Array, need_dx: bool) -> Array:
             dx, sums = memory.empty(rows.shape), memory.empty((2, len(pieces(*rows.shape)), features))
             _backward(eps, dx, sums, as_rows(checked_dy(dy, x_shape, rows)).reshape(rows.shape), rows, weight)
-            for parameter, shares in zip((layer.weight, layer.bias), sums):
-                parameter.grad += shares.sum(axis=0, dtype=np.float64)
+            add_gradients(lambda *grads: _add_up(None, sums, *grads), *zip((layer.weight, layer.bias), tensors))
             return dx.reshape(moved).transpose(back)
 
         return Result(y.reshape(moved).transpose(back), backward)
 
     return Node(run)
-
-
-@unrolled
-def _zeros() -> Vector:
-    return vector(0)
-
-
-@unrolled
-def _add_products(sums: Vector, a: Value, b: Value, start: Value, left: Value) -> Vector:
-    return sums + load(a + start, left) * load(b + start, left)
-
-
-@unrolled
-def _add(a: Vector, b: Vector) -> Vector:
-    return a + b
-
-
-@unrolled
-def _store_total(address: Value, sums: Vector, one: Value) -> None:
-    for half in (LANES >> level for level in range(1, LANES.bit_length())):
-        sums = sums + shuffle(sums, sums, range(half, half + LANES))
-    store(address, sums, one)
-
-
-@functools.cache
-def _dot_kernel() -> Any:
-    def dots(arguments: Any) -> None:
-        rows, width, out, a, b, b_step = arguments[0]
-        for row in range(rows):
-            totals = _zeros()
-            for first in range(0, width, SHORT_SUM * LANES):
-                sums = _zeros()
-                for start in range(first, min(first + SHORT_SUM * LANES, width), LANES):
-                    sums = _add_products(sums, at(a, row * width), at(b, row * b_step), start, width - start)
-                totals = _add(totals, sums)
-            _store_total(at(out, row), totals, 1)
-
-    return kernel(dots, [[(int, int, Floats, Floats, Floats, int)]])
-
-
-def _dots(a: Array, b: Array, *, out: Array) -> None:
-    """``out = (a * b).sum(axis=1)``, for contiguous arrays. ``b`` may be one row for all."""
-    assert out.size == len(a) and b.shape in (a.shape, a.shape[1:]) and all(x.flags.c_contiguous for x in (a, b, out))
-    record(_dot_kernel(), *a.shape, out, a, b, a.shape[1] * (b.ndim == 2))
 
 
 @sweep
@@ -121,9 +76,9 @@ def _centred(x: Array, eps: float, averager: Array) -> tuple[Array, Array]:
     """Each row less its mean, and a column of the inverses of their deviations."""
     centred, (mean, inverse) = scratch("centred", x.shape), scratch("statistics", (2, len(x), 1))
     _difference(x, x[:, :1], out=centred)  # exact for nearly equal values, unlike their mean
-    _dots(centred, averager, out=mean)
+    dots(centred, averager, out=mean)
     _difference(centred, mean, out=centred)
-    _dots(centred, centred, out=inverse)
+    dots(centred, centred, out=inverse)
     _inverse_deviation(inverse, float(x.shape[1]), eps, out=inverse)
     return centred, inverse
 
@@ -152,7 +107,14 @@ def _backward(eps: float, dx: Array, sums: Array, dy: Array, x: Array, weight: A
         product(dy[piece], normal, out=sums[0, i], add=True)
         copy(dy[piece], out=sums[1, i], add=True)
         product(dy[piece], weight, out=dnormal)
-        _dots(dnormal, averager, out=mean_dy)  # the part of dnormal that would only move the mean
-        _dots(dnormal, normal, out=mean_dy_normal)  # and the variance
+        dots(dnormal, averager, out=mean_dy)  # the part of dnormal that would only move the mean
+        dots(dnormal, normal, out=mean_dy_normal)  # and the variance
         product(mean_dy_normal, 1 / len(weight), out=mean_dy_normal)
         _input_gradient(dnormal, normal, mean_dy, mean_dy_normal, inverse, out=dnormal)
+
+
+@program
+def _add_up(_: None, sums: Array, *grads: Array) -> None:
+    for shares, grad in in_parallel(zip(sums, grads)):
+        copy(0.0, out=(error := scratch("error", grad.shape)))
+        add_exactly(shares, grad, error)

@@ -14,11 +14,13 @@ from ....losses import softmax_loss
 from ....validation import require_float
 from ...tracing import traced
 from ..arrays import as_given, channels_last, channels_second, laid_out, lies_last
-from ..kernels.elementwise import pieces
+from ..kernels.elementwise import copy, pieces
 from ..kernels.formulas import apply_to_all, as_array
+from ..kernels.functions import exp
+from ..kernels.sweeps import sweep
 from ..runtime import memory
-from ..runtime.llvm import Floats, helper, kernel
-from ..runtime.programs import in_parallel, program, record
+from ..runtime.llvm import LANES, Floats, Vector, helper, kernel
+from ..runtime.programs import in_parallel, program, record, scratch
 from .activations import by_channel
 
 Added = tuple[Array, Any, Any] | None
@@ -59,28 +61,43 @@ def _softmax(
     return channels_second(gradient), totals[0] + loss, totals[1] + round(right)
 
 
+def _greatest(arguments: Any) -> None:
+    rows, classes, values, places, tops = arguments[0]
+    for row in range(rows):
+        best, top = 0, values[row * classes]
+        for c in range(classes):
+            if values[row * classes + c] > top:
+                best, top = c, values[row * classes + c]
+        places[row], tops[row] = best, top
+
+
+@sweep
+def _shifted_exp(logit: Vector, top: Vector) -> Vector:
+    return exp(logit - top)
+
+
 def _rows(arguments: Any) -> None:
-    """Labels are class numbers, with -1 for one to ignore; or if ``soft``, probabilities."""
-    rows, classes, soft, losses, right, gradient, logits, labels, weights, numbers = arguments[0]
+    """``gradient`` comes with the exponentials, and ``right`` with each row's best class. A label of -1 is ignored."""
+    rows, classes, soft, losses, right, gradient, logits, shares, labels, tops, weights, numbers = arguments[0]
     smoothing, scale = numbers[0], numbers[1]
     for row in range(rows):
-        first, best, label = row * classes, 0, 0 if soft else int(labels[row])
+        first, label, total, loss, mass = row * classes, int(labels[row]), 0.0, 0.0, 0.0
+        low, high = (0, classes) if soft or smoothing else (max(label, 0), label + 1)  # the classes with a target
         for c in range(classes):
-            best = c if logits[first + c] > logits[first + best] else best
-            label = c if soft and labels[first + c] > labels[first + label] else label
-        top, total, loss, mass = logits[first + best], 0.0, 0.0, 0.0
-        for i in range(first, first + classes):
-            gradient[i] = math.exp(logits[i] - top)
-            total += gradient[i]
-        log_total = top + math.log(total)
-        for c in range(classes):
-            target = _target(labels[first + c] if soft else c == label, smoothing, classes, weights[c], label)
+            total += gradient[first + c]
+        log_total = tops[row] + math.log(total)
+        for c in range(low, high):
+            target = _target(shares[first + c] if soft else c == label, smoothing, classes, weights[c], label)
             loss += target * (log_total - logits[first + c]) if target else 0  # a class masked by -inf adds nothing
             mass += target
+        gain = np.float32(scale * mass / total)
         for c in range(classes):
-            target = _target(labels[first + c] if soft else c == label, smoothing, classes, weights[c], label)
-            gradient[first + c] = (gradient[first + c] * (mass / total) - target) * scale
-        losses[row], right[row] = loss, best == label
+            gradient[first + c] *= gain
+        for c in range(low, high):
+            gradient[first + c] -= scale * _target(
+                shares[first + c] if soft else c == label, smoothing, classes, weights[c], label
+            )
+        losses[row], right[row] = loss, right[row] == label
 
 
 @helper
@@ -89,16 +106,23 @@ def _target(share: float, smoothing: float, classes: int, weight: float, label: 
 
 
 @functools.cache
-def _kernel() -> Any:
-    return kernel(_rows, [[(int, int, int, *[Floats] * 7)]])
+def _kernels() -> tuple[Any, Any]:
+    return kernel(_greatest, [[(int, int, *[Floats] * 3)]]), kernel(_rows, [[(int, int, int, *[Floats] * 9)]])
 
 
 @program
 def _cross_entropy(_: None, each: Array, gradient: Array, logits: Array, labels: Array, *options: Array) -> None:
     (rows, classes), soft = logits.reshape(-1, logits.shape[-1]).shape, labels.shape == logits.shape
     for some in in_parallel(pieces(rows, 16 * logits.size)):
-        arrays = (array.reshape(rows, -1)[some] for array in (*each, gradient, logits, labels))
-        record(_kernel(), some.stop - some.start, classes, soft, *arrays, *options)
+        losses, right, dy, y, given = (array.reshape(rows, -1)[some] for array in (*each, gradient, logits, labels))
+        (tops, likeliest), (greatest, finish) = scratch("rows", (2, len(y), 1)), _kernels()
+        if soft:
+            record(greatest, *y.shape, given, likeliest, tops)
+        record(greatest, *y.shape, y, right, tops)
+        if classes < 2 * LANES:  # then a row would leave most of a vector idle
+            copy(tops, out=dy)
+        _shifted_exp(y, dy if classes < 2 * LANES else tops, out=dy)
+        record(finish, *y.shape, soft, losses, right, dy, y, given, likeliest if soft else given, tops, *options)
 
 
 LOSSES: dict[Any, Callable[..., Added]] = {

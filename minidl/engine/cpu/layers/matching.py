@@ -33,7 +33,7 @@ def match_scores(image: Array, template: Array) -> Array | None:
 
     scores, weight = memory.empty(outputs), np.ascontiguousarray(template[None], np.float32)
     prepared = memory.empty(passes.prepared_shape(plan))
-    passes.forward(Options(plan), scores[None, None], None, None, x[None], weight, prepared, None, None)
+    passes.forward(Options(plan), weight, prepared, scores[None, None], None, None, x[None], None, None, None)
     # A transform errs in proportion to all that is in it, and the running sums lose a little when they subtract.
     least = (ROUNDING * max(peak, peak_of(scores))) ** 2 + 1e-11 * template.size * peak**2
     _normalise(exact is not x, scores, exact.view(np.float32), np.array([least], np.float32))

@@ -7,7 +7,7 @@ from typing import Any
 from ....backend import Array
 from ....layers.pooling import MaxPool
 from ....layers.tensors import Shape
-from ...geometry import grid_of
+from ...geometry import Grid, grid_of
 from ...nodes import Context, Node, Result
 from ..arrays import channels_last, channels_second, matching_dy
 from ..kernels import pooling
@@ -15,10 +15,10 @@ from ..runtime import memory
 
 
 def pool(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node | None:
-    grid, maximum = grid_of(layer, shapes[0]), type(layer) is MaxPool
-    if not grid:
-        return None
+    return pool_on(grid, type(layer) is MaxPool) if (grid := grid_of(layer, shapes[0])) else None
 
+
+def pool_on(grid: Grid, maximum: bool) -> Node:
     def run(context: Context, x: Array) -> Result:
         x = channels_last(x)
         x_shape, y = x.shape, memory.empty((len(x), *grid.outputs[2 - x.ndim :], x.shape[-1]))

@@ -116,7 +116,7 @@ class Vector:
 
 def _bitwise(instruction: str) -> Callable[..., "Bits"]:
     def apply(self: "Bits", other: Any) -> "Bits":
-        code = other.code if isinstance(other, Bits) else ir.Constant(_BITS, [int(other)] * LANES)
+        code = other.code if isinstance(other, Bits) else ir.Constant(_BITS, [int(other)] * _BITS.count)
         return Bits(getattr(_builder, instruction)(self.code, code))
 
     return apply
@@ -148,8 +148,8 @@ def vector(value: Any) -> Vector:
     """A number in every lane."""
     if isinstance(value, Value):
         first = _builder.insert_element(ir.Constant(_VECTOR, None), value.code, _I32(0))
-        return shuffle(Vector(first), Vector(first), [0] * LANES)
-    return value if isinstance(value, Vector) else Vector(ir.Constant(_VECTOR, [float(value)] * LANES))
+        return shuffle(Vector(first), Vector(first), [0] * _VECTOR.count)
+    return value if isinstance(value, Vector) else Vector(ir.Constant(_VECTOR, [float(value)] * _VECTOR.count))
 
 
 def where(a: Any, comparison: str, b: Any, yes: Any, no: Any) -> Vector:
@@ -191,6 +191,18 @@ def store(address: Value, value: Any, lanes: Value | None = None) -> None:
         address, value = address + count, Vector(_builder.select(count > 0, rest.code, value.code))
 
 
+@contextlib.contextmanager
+def interleaved(count: int) -> Iterator[None]:
+    """In this ``with`` block a ``Vector`` is so many. Their instructions take turns, so none waits for the last."""
+    global _VECTOR, _BITS
+    usual = _VECTOR, _BITS
+    try:
+        _VECTOR, _BITS = (ir.VectorType(kind.element, count * LANES) for kind in usual)
+        yield
+    finally:
+        _VECTOR, _BITS = usual
+
+
 def cases(condition: Any) -> Iterator[bool]:
     """A loop over this writes the code for ``True`` and for ``False``. The kernel will run one of them."""
     with _builder.if_else(condition) as branches:
@@ -224,7 +236,7 @@ def _whole(value: Any) -> Any:
 
 
 def _call(name: str, result: Any, *arguments: Any) -> Any:
-    name += f".v{LANES}f32" + (".p0" if "masked" in name else "")
+    name += f".v{_VECTOR.count}f32" + (".p0" if "masked" in name else "")
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return _builder.call(cgutils.get_or_insert_function(_builder.module, signature, name), arguments)
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import contextvars
 import ctypes
 import functools
 import math
@@ -19,7 +20,7 @@ SMALL_BYTES = 16 << 10  # malloc reuses anything smaller by itself
 _FLOAT32 = np.dtype(np.float32)
 
 
-class _Loan(weakref.ref[Any]):
+class Loan(weakref.ref[Any]):
     """A weak reference to the array that is using a ``block``. Every view of that array keeps it alive."""
 
     block: Any
@@ -29,18 +30,26 @@ class _Pool:
     """The blocks of one size. Each operation on its two collections is atomic, so threads need no lock."""
 
     def __init__(self) -> None:
-        self.loans: dict[int, _Loan] = {}  # the latest of each block, by the block's id
-        self.ended: collections.deque[_Loan] = collections.deque()
+        self.loans: dict[int, Loan] = {}  # the latest of each block, by the block's id
+        self.ended: collections.deque[Loan] = collections.deque()
 
 
+tape = contextvars.ContextVar[Any]("tape", default=None)  # the one that is being recorded
 _pools: dict[int, _Pool] = {}
 _spare: collections.deque[tuple[Array, Array]] = collections.deque(maxlen=1)
 
 
 def empty(shape: Shape) -> Array:
     """A float32 array. Its block is used again only once no array refers to it, whoever holds that array."""
-    if not (size := _block_size(shape)):
-        return np.empty(shape, _FLOAT32)
+    if (recording := tape.get()) and not recording.spoilt:
+        return recording.empty(shape)
+    return np.empty(shape, _FLOAT32) if (size := block_size(shape)) < SMALL_BYTES else pooled(shape, size)
+
+
+def pooled(shape: Shape, size: int) -> Array:
+    """In a block of that size."""
+    if size < SMALL_BYTES:
+        return np.ndarray(shape, _FLOAT32, _new_block(size))
     pool = _pools.get(size) or _pools.setdefault(size, _Pool())
     try:
         block = pool.ended.pop().block
@@ -49,9 +58,14 @@ def empty(shape: Shape) -> Array:
         if not _make_room(size):
             return np.ndarray(shape, _FLOAT32, block)
     array = np.ndarray(shape, _FLOAT32, block)
-    loan = _Loan(array, pool.ended.append)  # Python calls that when the array is freed
+    loan = Loan(array, pool.ended.append)  # Python calls that when the array is freed
     loan.block, pool.loans[id(block)] = block, loan
     return array
+
+
+def disown(array: Array) -> None:
+    """Its block no longer counts as the engine's, and is freed with it."""
+    _pools.get(len(array.base), _Pool()).loans.pop(id(array.base), None)
 
 
 def borrow(private: int, shared: int) -> tuple[Array, Array]:
@@ -60,7 +74,9 @@ def borrow(private: int, shared: int) -> tuple[Array, Array]:
         first, second = _spare.pop()
     except IndexError:
         first = second = np.empty(0, _FLOAT32)
-    return first if len(first) >= private else empty((private,)), second if len(second) >= shared else empty((shared,))
+    if len(first) < private:
+        first = pooled((private,), block_size((private,)))
+    return first, second if len(second) >= shared else pooled((shared,), block_size((shared,)))
 
 
 def give_back(private: Array, shared: Array) -> None:
@@ -73,10 +89,10 @@ def held_bytes() -> int:
 
 
 @functools.lru_cache(1024)
-def _block_size(shape: Shape) -> int:
+def block_size(shape: Shape) -> int:
     """There are four sizes to each doubling."""
     size = 4 * math.prod(shape)
-    return 0 if size < SMALL_BYTES else size + -size % (1 << size.bit_length() - 3)
+    return size + -size % (1 << max(size.bit_length() - 3, 6))
 
 
 def _new_block(size: int) -> Any:

@@ -7,6 +7,7 @@ parts by NumPy's slicing, which stays in bounds. Kernels check nothing, so all t
 import bisect
 import contextlib
 import contextvars
+import ctypes
 import functools
 import itertools
 import math
@@ -23,7 +24,7 @@ from ....backend import Array
 from ....layers.tensors import Shape
 from . import memory, team
 from .llvm import LANES, MOST_WORDS
-from .team import PRIVATE, SLOT_SHIFT
+from .team import DATA, PRIVATE, SLOT_SHIFT
 
 Item = TypeVar("Item")
 
@@ -39,7 +40,7 @@ _layout = operator.attrgetter("shape", "__class__", "dtype", "flags.c_contiguous
 def program(function: Callable[..., None]) -> Callable[..., None]:
     """Its first argument is any hashable options. The others are contiguous float32 arrays, or ``None``."""
 
-    @functools.lru_cache(128)
+    @functools.lru_cache(512)
     def recorded(options: Any, *layouts: Any) -> Recording:
         if any(layout and layout[1:] != (np.ndarray, np.float32, True) for layout in layouts):
             raise RuntimeError(f"{function.__name__} needs contiguous float32 arrays")
@@ -48,7 +49,10 @@ def program(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def replay(options: Any, *arrays: Array) -> None:
-        recorded(options, *[None if array is None else _layout(array) for array in arrays]).play(arrays)
+        recording = recorded(options, *[None if array is None else _layout(array) for array in arrays])
+        if tape := memory.tape.get():
+            tape.add(recording.play, arrays)
+        recording.play(arrays)
 
     return replay
 
@@ -77,7 +81,7 @@ class Recording:
 
     def address(self, view: Array) -> int:
         """A word, with the slot of the blank array that holds ``view`` and how far in it starts."""
-        start = view.ctypes.data
+        start = ctypes.c_int64.from_address(id(view) + DATA).value  # view.ctypes.data, which takes five times as long
         index = bisect.bisect(self.blanks, (start + 1,)) - 1
         if index >= 0 and start < self.blanks[index][0] + self.blanks[index][2].nbytes:
             return (self.blanks[index][1] << SLOT_SHIFT) + start - self.blanks[index][0]
@@ -148,6 +152,13 @@ def reusing(key: Any, *views: Array | None) -> Iterator[bool]:
         moves[new >> SLOT_SHIFT] = new - old
     recording.words.frombytes((words + moves[_slots(words)]).tobytes())
     yield False
+
+
+def reused(work: Callable[..., None], *views: Array | None, key: Any = None) -> None:
+    """``work(*views)``, within ``reusing``."""
+    with reusing((work, key), *views) as is_new:
+        if is_new:
+            work(*views)
 
 
 def _slots(words: Array) -> Array:

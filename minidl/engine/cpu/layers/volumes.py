@@ -1,0 +1,122 @@
+"""Convolutions and pools of volumes, ``(N, C, D, H, W)``, by those of images.
+
+Each slice of a convolution's output is an image's convolution, whose channels are those of all the slices in its
+window. A pool takes each slice by itself, and then runs along the depth.
+"""
+
+import copy
+import itertools
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from ....backend import Array
+from ....layers.branches import Residual
+from ....layers.pooling import MaxPool
+from ....layers.tensors import Shape
+from ....layers.windows import Axis
+from ...geometry import Grid
+from ...nodes import Context, Node, Result
+from ..arrays import add_gradients, channels_last, channels_second, matching_dy, values
+from ..kernels import elementwise
+from ..runtime import memory
+from ..runtime.programs import in_parallel, program
+from .convolution import convolution as of_images
+from .copies import Pairs, copy_pairs
+from .pooling import pool as pool_of_images
+from .pooling import pool_on
+
+
+def _shaped(x: Array, *shape: int) -> Array:
+    """The same pixels in another arrangement. The ``shape`` has no channels."""
+    return channels_second(channels_last(x).reshape(*shape, x.shape[1]))
+
+
+def convolution(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node | None:
+    if len(shapes[0]) != 5:
+        return of_images(layer, shapes, following)
+    window, (samples, channels, *size) = layer.window, shapes[0]
+    (slices, *outputs), depth = layer.output_shape(shapes[0], window)[2:], window.axes[0]
+    flat, padding = copy.copy(layer), "same" if layer.padding == "same" else [side for side, _ in window.padding[1:]]
+    vars(flat).update(kernel_size=window.kernel[1:], stride=window.stride[1:], dilation=window.dilation[1:])
+    vars(flat).update(in_channels=depth.kernel * channels, padding=padding)
+    in_epilogue = itertools.takewhile(lambda each: not isinstance(each, MaxPool | Residual), following)
+    if not (node := of_images(flat, [(samples * slices, flat.in_channels, *size[1:])], list(in_epilogue))):
+        return None
+    weight_shape, how = layer.weight_shape(window), (depth, layer.groups)
+    flat_shape = weight_shape[0], weight_shape[1] * depth.kernel, *weight_shape[3:]
+
+    def run(context: Context, x: Array) -> Result | None:
+        if not (tensors := values((layer.weight, weight_shape))):
+            return None
+        x, stacked = channels_last(x), memory.empty((samples, slices, *size[1:], flat.in_channels))
+        copy_pairs((_stacked, how, False, True), stacked, x)
+        weight = SimpleNamespace(value=memory.empty(flat_shape), grad=memory.empty(flat_shape))
+        _move_weights(False, weight.value, tensors[0], weight.grad)
+        own = SimpleNamespace(**vars(layer) | {"weight": weight})
+        if not (result := node.run(context, channels_second(stacked.reshape(-1, *stacked.shape[2:])), layer=own)):
+            return None
+        y = _shaped(result.y, samples, slices, *outputs)
+
+        def backward(dy: Array, need_dx: bool) -> Array:
+            dy = channels_second(matching_dy(dy, channels_last(y)))
+            dstacked = result.backward(_shaped(dy, -1, *outputs), need_dx)
+            add_gradients(lambda grad: _move_weights(True, None, grad, weight.grad), (layer.weight, tensors[0]))
+            if not need_dx:
+                return None
+            dstacked, dx = channels_last(dstacked).reshape(stacked.shape), memory.empty(x.shape)
+            copy_pairs((_stacked, how, True, True), dstacked, dx)
+            return channels_second(dx)
+
+        return Result(y, backward)
+
+    return node._replace(run=run)
+
+
+def _stacked(how: tuple[Axis, int], stacked: Array, x: Array) -> Pairs:
+    """Within each group, the channels of a window's first slice come first."""
+    (depth, groups), slices = how, stacked.shape[1]
+    stacked, x = stacked.reshape(*stacked.shape[:4], groups, depth.kernel, -1), x.reshape(*x.shape[:4], groups, -1)
+    for tap in range(depth.kernel):
+        start = tap * depth.dilation - depth.before
+        if real := [i for i in range(slices) if 0 <= start + i * depth.stride < x.shape[1]]:
+            sources = x[:, start + real[0] * depth.stride :: depth.stride][:, : len(real)]
+            yield stacked[:, real[0] : real[-1] + 1, ..., tap, :], sources
+
+
+@program
+def _move_weights(back: bool, flat: Array, volume: Array, flat_grad: Array) -> None:
+    """From ``(F, C, kd, kh, kw)`` to ``(F, kd * C, kh, kw)``, or a gradient ``back``. Both zero the ``flat_grad``."""
+    for some in in_parallel(elementwise.pieces(len(volume), volume.size)):
+        turned = volume[some].swapaxes(1, 2)
+        if back:
+            elementwise.copy(flat_grad[some].reshape(turned.shape), out=turned, add=True)
+        else:
+            elementwise.copy(turned, out=flat[some].reshape(turned.shape))
+        elementwise.copy(0.0, out=flat_grad[some])
+
+
+def pool(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node | None:
+    if len(shapes[0]) != 5:
+        return pool_of_images(layer, shapes, following)
+    window, (samples, _, depth, *size) = layer.window, shapes[0]
+    slices, *outputs = window.output_size(shapes[0])
+    pixels, maximum = outputs[0] * outputs[1], type(layer) is MaxPool
+    across: Callable[..., Any] = pool_on(Grid(window.axes[1], window.axes[2], tuple(size), tuple(outputs)), maximum).run
+    along: Callable[..., Any] = pool_on(
+        Grid(window.axes[0], Axis(1, 1, 1, 0, 0), (depth, pixels), (slices, pixels)), maximum
+    ).run
+
+    def run(context: Context, x: Array) -> Result:
+        middle, across_back = across(context, _shaped(x, -1, *size))
+        last, along_back = along(context, _shaped(middle, samples, depth, pixels))
+        y = _shaped(last, samples, slices, *outputs)
+
+        def backward(dy: Array, need_dx: bool) -> Array:
+            dy = channels_second(matching_dy(dy, channels_last(y)))
+            dmiddle = along_back(_shaped(dy, samples, slices, pixels), True)
+            return _shaped(across_back(_shaped(dmiddle, -1, *outputs), True), samples, depth, *size)
+
+        return Result(y, backward)
+
+    return Node(run)
