@@ -59,7 +59,7 @@ class AutoConv(Conv):
     def _plain(self, x: Array) -> Result:
         """Both plain methods have the same cache, so im2col can always take over."""
         fft, guarded = self._plain_method(x.shape) == "fft", not outliers.must_not_wait(x)
-        dtype = outliers.transform_type(x) if fft and guarded else x.dtype
+        dtype = outliers.transform_type(x, signal=x.ndim == 3) if fft and guarded else x.dtype
         fft = fft and dtype is not None
         kind = FFTConv if fft else Conv
         y, cache = kind.forward(self._as(kind), x.astype(dtype, copy=False) if fft else x)

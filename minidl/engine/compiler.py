@@ -131,6 +131,8 @@ def for_inference(net: Layer, several: bool) -> InJob:
         twin = object.__new__(Sequential)
         twin.__dict__ = vars(net)
         plan = _plans[net] = Plan(twin)
+        if any(operation.own_code for operation in plan.operations):  # which may refer to the net, and so keep it
+            _plans.pop(net, None)
     model = InJob(net if plan.own_code else plan.net, several)
     model._plan = plan
     return model

@@ -30,6 +30,10 @@ class Context(NamedTuple):
         """For ``backward``, which must use the weights that ``forward`` did."""
         return weight.copy() if self.backward and not self.backward_first else weight
 
+    def forbid_tape(self) -> None:
+        if self.checks is not None:
+            self.checks.append(lambda: False)
+
 
 class Result(NamedTuple):
     y: Array

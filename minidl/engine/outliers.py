@@ -27,14 +27,14 @@ def must_not_wait(x: Array) -> bool:
     return on_gpu(x) and (is_training() or in_fit_step.get())
 
 
-def transform_type(x: Array, peak: float | None = None) -> Any:
+def transform_type(x: Array, peak: float | None = None, *, signal: bool = False) -> Any:
     """The narrowest float type in which ``x`` can safely be transformed, or ``None`` if it needs a direct method."""
     peak = _peak(x) if peak is None else peak
     if not peak < math.sqrt(np.finfo(np.float64).max):  # NaN too
         return None
     sizes = _sample_of_sizes(x, peak)
     ordinary = float(sizes[0 if peak > LARGE else len(sizes) // 10])
-    if _rise_steadily(sizes[len(sizes) // 10 :], peak):
+    if signal and _rise_steadily(sizes[len(sizes) // 10 :], peak):
         ordinary = float(sizes[-1])
     for dtype in x.dtype, np.dtype(np.float64):
         limits = np.finfo(dtype)
@@ -50,15 +50,15 @@ def _rise_steadily(sizes: Array, peak: float) -> bool:
     return bool(wide and peak <= GAP * sizes[-1] and (sizes[1:] <= GAP * sizes[:-1]).all())
 
 
-def type_for_mixing(x: Array, peak: float) -> Any:
+def type_for_mixing(x: Array, peak: float, *, signal: bool = False) -> Any:
     """``transform_type`` for ``(N, ..., C)`` whose channels are all summed, so that a pixel is as large as its largest.
 
     After a ``GELU``, many values are tiny, but hardly any pixel is.
     """
-    if (dtype := transform_type(x, peak)) is not None and dtype == x.dtype:
+    if (dtype := transform_type(x, peak, signal=signal)) is not None and dtype == x.dtype:
         return dtype
     pixels = x.reshape(-1, x.shape[-1])
-    return transform_type(np.abs(pixels[_spots(len(pixels)), :16].T, order="C").max(axis=0), peak)
+    return transform_type(np.abs(pixels[_spots(len(pixels)), :16].T, order="C").max(axis=0), peak, signal=signal)
 
 
 def has_no_outlier(x: Array) -> bool:

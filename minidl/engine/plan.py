@@ -209,8 +209,7 @@ def plain_node(operation: Operation, why: str) -> Node:
     joins = {} if operation.own_code else {Concat: join, Product: join, Residual: add, ResNetBlock: add}
 
     def unrecorded(context: Context, *inputs: Array) -> Result:
-        if context.checks is not None:  # no tape can repeat plain code
-            context.checks.append(lambda: False)
+        context.forbid_tape()  # which cannot repeat plain code
         return work(context, *inputs)
 
     work: Callable[..., Result] = joins.get(type(layer), run)

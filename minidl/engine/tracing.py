@@ -165,7 +165,7 @@ def tracer(layer: Any, pooled: bool = False) -> Callable[[Any], Activation]:
             gradient = activation.trace_gradient()  # now, while the plain layer can still take over
             activation.kept_gradient = gradient if context.backward_first else None
         if context.checks is not None:
-            context.checks.append(functools.partial(is_same, activation, context._replace(checks=None)))
+            context.checks.append(functools.partial(is_same, activation, context._replace(checks=None, prepared=None)))
         return activation
 
     def is_same(old: Activation, context: Any) -> bool:

@@ -125,7 +125,8 @@ def test_ordinary_data_keeps_the_quick_way(mnist):
 
 
 def test_sound_that_swells_and_fades_has_no_outlier_but_a_click_is_one():
-    sound = (np.geomspace(3e-4, 0.3, 8000) * np.sin(np.arange(8000))).astype(np.float32)
-    assert dl.engine.outliers.has_no_outlier(sound)
-    sound[5] = 8
-    assert not dl.engine.outliers.has_no_outlier(sound)
+    sound = (np.geomspace(3e-5, 0.3, 8000) * np.sin(np.arange(8000))).astype(np.float32)
+    assert dl.engine.outliers.transform_type(sound, signal=True) == np.float32
+    assert not dl.engine.outliers.has_no_outlier(sound)  # as an image
+    sound[5] = 80
+    assert dl.engine.outliers.transform_type(sound, signal=True) == np.float64

@@ -27,7 +27,7 @@ _large: weakref.WeakKeyDictionary[Plan, Any] = weakref.WeakKeyDictionary()  # th
 
 def forward(plan: Plan, x: Array, context: Context) -> Result:
     """``run.forward``, for inference or for ``fit``. A tape is taken out while it plays, so threads never share one."""
-    shelf = plan.tapes if context.prepared is None else context.prepared.setdefault("tapes", {})
+    shelf = plan.tapes if context.prepared is None else context.prepared.setdefault(plan, {})
     found = shelf.pop(key := (x.shape, x.dtype, lies_last(x), is_training(), context.backward), None)
 
     def shelve(passes: Passes) -> None:
@@ -59,7 +59,7 @@ class Passes:
         self.tensors = [vars(tensor) for tensor in tensors]
         self.parameters = [vars(tensor) for tensor in tensors if isinstance(tensor, Parameter)]
         self.arrays, self.goes_back = self._arrays(), context.backward
-        for array in *self.arrays, *(each for key, each in (context.prepared or {}).items() if key != "tapes"):
+        for array in *self.arrays, *(each for each in (context.prepared or {}).values() if type(each) is not dict):
             self.tape.keep(array)
 
     def _arrays(self) -> list[Array]:
@@ -103,8 +103,14 @@ class Passes:
     def play(self, x: Array, shelve: Callable[["Passes"], None]) -> Result:
         def backward(dy: Array, need_dx: bool) -> None:
             self.dy[...] = checked_dy(dy, self.y.shape, self.y)
+            pairs = zip(self.arrays[len(self.tensors) :], map(_grad, self.parameters))
+            replaced = [(old, old.copy(), new) for old, new in pairs if old is not new]  # since forward, as by a loss
+            for old, _, new in replaced:
+                old[...] = new
             for step in self.backward:
                 step()
+            for old, before, new in replaced:
+                new[...], old[...] = old, before
             shelve(self)
 
         self.x[...] = x

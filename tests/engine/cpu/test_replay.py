@@ -1,6 +1,7 @@
 """A tape must give the very bits of the passes that it stands for."""
 
 import gc
+import itertools
 import weakref
 
 import numpy as np
@@ -11,7 +12,7 @@ from layer_cases import LAYERS
 import minidl as dl
 
 pytest.importorskip("numba")
-from minidl.engine import cpu, run
+from minidl.engine import cpu, plan, run
 from minidl.engine.cpu import replay
 from minidl.engine.cpu.conv import choice
 
@@ -105,3 +106,44 @@ def test_predict_keeps_its_plan_but_not_its_net(any_size):
     del net
     gc.collect()
     assert weight() is None
+    hooked = dl.Sequential(dl.ReLU())
+    hooked[0].forward = lambda x, net=hooked: (x, None)
+    dl.predict(hooked, x)
+    hooked = weakref.ref(hooked)
+    gc.collect()
+    assert hooked() is None
+
+
+def test_a_loss_may_replace_a_gradient_and_labels_may_change(any_size):
+    def trained(compile, loss):
+        dl.seed(0)
+        net, data, steps = dl.Affine(8, 3), dl.Dataset(normal(64, 8), np.arange(64) % 3), itertools.count()
+
+        def penalised(y, labels):
+            if next(steps) % 4 == 3:
+                net.weight.grad = net.weight.grad + net.weight.value
+            return dl.softmax_loss(y, labels)
+
+        options = {"loss": loss or penalised, "on_epoch": lambda record: loss and data.y.put(0, 10**9)}
+        dl.fit(net, dl.SGD(net.parameters(), 0.1), data, epochs=2, batch_size=8, compile=compile, **options)
+        return net.weight.value
+
+    for loss in None, dl.softmax_loss:
+        close(trained(True, loss), trained(False, loss))
+
+
+def test_predict_follows_a_net_that_changes_between_batches(any_size):
+    net, x = dl.Sequential(dl.LeakyReLU(0.5)), -np.ones((32, 4), np.float32)
+
+    def read(keys):
+        if keys[0] >= 16:
+            net[0] = dl.ReLU()
+        return x[keys]
+
+    assert dl.predict(net, dl.Dataset(np.arange(32), read=read), batch_size=4)[:, 0].tolist() == [-0.5] * 16 + [0] * 16
+
+
+def test_volumes_keep_their_own_prepared_weights_when_the_plan_forgets_its_nodes(any_size, monkeypatch):
+    monkeypatch.setattr(plan, "MOST_NODES", 4)
+    net, x = dl.Sequential(*(dl.Conv(9, 9, (1, 1, 1)) for _ in range(6))), normal(9, 9, 2, 2, 2)
+    close(dl.predict(net, x, batch_size=2), net(x))

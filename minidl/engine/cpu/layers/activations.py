@@ -80,4 +80,5 @@ def normalize(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> 
 
         return Result(as_given(y, last), backward)
 
-    return Node(run) if shapes[0][1:2] == (len(layer.mean),) == (len(layer.std),) else None
+    fits = all(type(numbers) is tuple and (len(numbers),) == shapes[0][1:2] for numbers in (layer.mean, layer.std))
+    return Node(run) if fits else None

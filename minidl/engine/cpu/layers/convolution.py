@@ -60,7 +60,8 @@ class Convolution:
         self.direct, self.guarded = self.plan._replace(method="direct", tile=()), auto and plan.method != "direct"
         self.has_quicker_way = choice.cost(self.direct) > 2 * choice.PLAIN_FFT * choice.cost(plan)  # FFTs in float64
         self.call = live if self.guarded and not self.has_quicker_way else operator.call
-        self.safe_type = outliers.type_for_mixing if shape.groups == 1 and self.last else outliers.transform_type
+        safe_type = outliers.type_for_mixing if shape.groups == 1 and self.last else outliers.transform_type
+        self.safe_type = functools.partial(safe_type, signal=axes.start == -1)
         self.shapes = (self.filters, shape.channels, *shape.grid.kernel[axes]), (self.filters,)
         self.size, self.prepared_shape = (self.plan.pool or shape.grid).outputs[axes], passes.prepared_shape(self.plan)
 
@@ -72,6 +73,8 @@ class Convolution:
             return None
         if adds and not is_like(other, (len(x), self.filters, *self.size)):
             return None
+        if self.guarded and self.has_quicker_way:  # some batches may go to the plain layer
+            context.forbid_tape()
         x, weight, bias = laid_out(x, last), context.kept(tensors[0]), tensors[1]
         activation, prepared = self.epilogue.activation(context), self._prepared(weight, context.prepared)
         y = memory.empty((len(x), *self.size, len(weight)) if last else (len(x), len(weight), *self.size))
@@ -104,7 +107,7 @@ class Convolution:
         """Room for the weight in the kernels' form. With a ``store``, it is filled, once."""
         if store is None:
             return memory.empty(self.prepared_shape)
-        if (key := (id(self.layer), *self.plan[1:4], self.prepared_shape)) not in store:
+        if (key := (self.layer, *self.plan[1:4], self.prepared_shape)) not in store:
             store[key] = _prepare(self.plan, weight)
         return store[key]
 

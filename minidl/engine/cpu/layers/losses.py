@@ -82,7 +82,7 @@ def _rows(arguments: Any) -> None:
     smoothing, scale = numbers[0], numbers[1]
     for row in range(rows):
         first, label, total, loss, mass = row * classes, int(labels[row]), 0.0, 0.0, 0.0
-        low, high = (0, classes) if soft or smoothing else (max(label, 0), label + 1)  # the classes with a target
+        low, high = (0, classes) if soft or smoothing else (max(label, 0), min(label + 1, classes))  # with a target
         for c in range(classes):
             total += gradient[first + c]
         log_total = tops[row] + math.log(total)
