@@ -1,16 +1,20 @@
 """Teach a pretrained ResNet-18 your own classes, from a folder of photos that has a subfolder for each."""
 
 import argparse
+import functools
 import math
+import warnings
 from pathlib import Path
 
 import command_line
 import numpy as np
 
 import minidl as dl
+from minidl.data import photos
 
 WEIGHTS = "timm/resnet18.a1_in1k"
 BY_HAND = f"get https://huggingface.co/{WEIGHTS}/resolve/main/model.safetensors, and give it with --weights FILE"
+CROP = 0.875
 HEAD_STEPS = 1000  # at least, however few the photos are
 
 
@@ -35,18 +39,25 @@ def pretrained(path):
         ) from error
 
 
-def read_data(folder, through):
-    train, test = dl.data.read_photos(folder, through=through)
-    if train is None or train.y is None or len(np.unique(train.y)) < 2:
-        raise ValueError(f"{folder} needs a subfolder of photos for each class, and two classes or more")
-    if test is None or test.y is None:
-        if lone := [name for name, count in zip(train.classes, np.bincount(train.y)) if count < 2]:
-            raise ValueError(f"each class needs a photo to learn from and one to hold out: add photos of {lone}")
-        train, test = train.split(0.2, stratify=True)
-    elif absent := [name for i, name in enumerate(train.classes) if i not in train.y]:
-        raise ValueError(f"only the test folder has photos of {absent}: add some to the train folder")
-    print(f"{len(train):,} photos to train on and {len(test):,} held out, of {len(train.classes)} classes")
-    return train, test
+def read_data(args, features):
+    """For the train and the held-out part: its photos, which stay on the disk, and their features."""
+    read, parts = functools.partial(dl.data.read_photo, crop=CROP, white=args.white), []
+    for files in photos.on_disk(args.folder, read):
+        if files is not None and files.y is not None:
+            x, faults = photos.read_each(files.x, read, features)
+            for fault in faults.values():
+                warnings.warn(f"left out {fault}", stacklevel=1)
+            files = files[[i not in faults for i in range(len(files))]]
+            parts.append((files, dl.Dataset(x, files.y, files.classes)))
+    if not parts or len(np.unique((train := parts[0][0]).y)) < 2:
+        raise ValueError(f"{args.folder} needs a subfolder of photos for each class, and two classes or more")
+    least = 1 if len(parts) == 2 else 2
+    if few := [name for i, name in enumerate(train.classes) if (train.y == i).sum() < least]:
+        raise ValueError(f"each class needs a photo to learn from, beside any to hold out: add photos of {few}")
+    if len(parts) == 1:  # a split depends only on the labels, so these two are alike
+        parts = list(zip(*(each.split(0.2, stratify=True) for each in parts[0])))
+    print(f"{len(parts[0][0]):,} photos to train on and {len(parts[1][0]):,} held out, of {len(train.classes)} classes")
+    return parts
 
 
 def train(net, data, epochs, batch_size, rate, **options):
@@ -61,17 +72,14 @@ def finetune(args):
     net = pretrained(args.weights or fetch_weights()).to(args.device)
     body = dl.models.for_photos(net[:-1])
 
-    def features(photos):
-        return dl.predict(body, photos, batch_size=16)
-
     # 2. While the body is frozen, a photo's features never change. So each is computed once, as the photo is read.
-    data, held_out = read_data(args.folder, None if args.whole else features)
-    examples = dl.Dataset(features(data.x), data.y, data.classes) if args.whole else data
+    (data, examples), held_out = read_data(args, functools.partial(dl.predict, body, batch_size=16))
 
     # 3. A new head learns the classes from those features.
     net["fc"] = head = dl.Affine(512, len(data.classes)).to(args.device)
     train(head, examples, max(10, HEAD_STEPS // math.ceil(len(data) / 64)), 64, 0.01, progress=False)
-    model = dl.models.for_photos(net)
+    model = dl.models.for_photos(net, crop=CROP)
+    model.notes |= {"white": args.white} if args.white else {}
 
     # 4. On request, all layers then learn a little. A head that started at random would have spoilt them.
     if args.whole:
@@ -80,7 +88,8 @@ def finetune(args):
 
     dl.save(model, args.out, classes=data.classes)
     print(f"wrote {args.out}")
-    print(f"held-out accuracy: {dl.evaluate(model if args.whole else head, held_out, batch_size=16).accuracy:.2%}")
+    score = dl.evaluate(model, held_out[0], batch_size=16) if args.whole else dl.evaluate(head, held_out[1])
+    print(f"held-out accuracy: {score.accuracy:.2%}")
 
 
 def main():
@@ -90,6 +99,7 @@ def main():
     parser.add_argument("--whole", action="store_true", help="after the head, train all layers too")
     parser.add_argument("--epochs", type=command_line.count, help="passes over the photos with --whole (default 3)")
     parser.add_argument("--out", type=Path, metavar="FILE", help="the model (default FOLDER-model.safetensors, here)")
+    parser.add_argument("--white", type=command_line.rate, help="the value that is white in 16-bit images")
     command_line.add_running_options(parser)
     args = parser.parse_args()
     if args.epochs and not args.whole:

@@ -2,7 +2,6 @@
 
 import argparse
 import csv
-import functools
 import re
 from pathlib import Path
 
@@ -10,13 +9,14 @@ import command_line
 import numpy as np
 
 import minidl as dl
+from minidl.data import photos
 from minidl.data.sources import TABLES
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a model file or a checkpoint")
-    parser.add_argument("inputs", type=Path, nargs="+", metavar="input", help="image files, or CSV files of pixel rows")
+    parser.add_argument("inputs", type=Path, nargs="+", metavar="input", help="images, folders of them, or CSV files")
     parser.add_argument("--picture", metavar="PNG", help="draw the images as the net saw them")
     parser.add_argument("--out", type=Path, metavar="CSV", help="for a CSV's labels (default NAME-predictions.csv)")
     parser.add_argument(
@@ -27,14 +27,15 @@ def main():
     command_line.add_reading_options(parser)
     args = parser.parse_args()
     tables = [path for path in args.inputs if path.name.lower().endswith(TABLES)]
-    images = [path for path in args.inputs if path not in tables]
+    others = (path for path in args.inputs if path not in tables)
+    images = [image for path in others for image in (photos.images_in(path) if path.is_dir() else [path])]
     if args.picture and not images:
         parser.error("--picture needs image files")
     if args.out and len(tables) != 1:
         parser.error("--out needs exactly one CSV input")
     if len({table.stem for table in tables}) < len(tables):
         parser.error("two CSV files of one name would share an output: give one at a time, with --out")
-    if args.picture and any(Path(args.picture).resolve() == path.resolve() for path in args.inputs):
+    if args.picture and any(Path(args.picture).resolve() == path.resolve() for path in images + tables):
         parser.error("--picture would overwrite an input")
     net = dl.load(args.model)
     if net.input_shape is None:
@@ -52,9 +53,9 @@ def prepared(net, image):
     return dl.data.conform(image, net.input_shape, crop=(net.notes or {}).get("crop"))
 
 
-def classify(net, x):
+def classify(net, logits):
     """Each sample's class name, or number if it has no name, and probability."""
-    probabilities, names = dl.softmax(dl.predict(net, x)), dict(enumerate(net.classes or []))
+    probabilities, names = dl.softmax(logits), dict(enumerate(net.classes or []))
     return [names.get(i, str(i)) for i in probabilities.argmax(axis=1)], probabilities.max(axis=1)
 
 
@@ -65,13 +66,30 @@ def label_images(net, paths, digits, picture, white):
         raise ValueError(
             "the model does not say whether it was trained on digits like MNIST's: add --digits or --no-digits"
         )
-    read = dl.data.read_digit if digits else functools.partial(dl.data.read_image, white=white)
-    x = np.stack([prepared(net, read(path)) for path in paths])
-    answers = [f"{name} ({confidence:.1%})" for name, confidence in zip(*classify(net, x))]
+    crop = (net.notes or {}).get("crop")
+
+    def read(path):
+        if digits:
+            return prepared(net, dl.data.read_digit(path))
+        if crop and net.input_shape[0] == 3:  # which is the same for a small photo, and far quicker for a large one
+            return dl.data.read_photo(path, net.input_shape[1:], crop=crop, white=white)
+        return prepared(net, dl.data.read_image(path, white=white))
+
+    seen = []
+
+    def scores(x):
+        seen.extend(x[: dl.plots.MOST_PICTURES - len(seen)] if picture else ())
+        return dl.predict(net, x)
+
+    logits, faults = photos.read_each(paths, read, scores)
+    paths = [path for i, path in enumerate(paths) if i not in faults]
+    answers = [f"{name} ({confidence:.1%})" for name, confidence in zip(*classify(net, logits))] if paths else []
     for path, answer in zip(paths, answers):
         print(f"{path}: {answer}")
-    if picture:
-        dl.plots.images(x, [f"{path.name}\n{answer}" for path, answer in zip(paths, answers)], picture)
+    if seen:
+        dl.plots.images(seen, [f"{path.name}\n{answer}" for path, answer, _ in zip(paths, answers, seen)], picture)
+    if faults:
+        raise ValueError("\n  ".join([f"{len(faults)} file(s) cannot be read:", *faults.values()]))
 
 
 def label_table(net, path, out, label, white):
@@ -84,7 +102,7 @@ def label_table(net, path, out, label, white):
         raise ValueError(
             f"{path} holds fractions up to 1, but white was {trained_white:g} in training: say which with --white"
         )
-    names, _ = classify(net, np.stack([prepared(net, image) for image in rows.x]))
+    names, _ = classify(net, dl.predict(net, np.stack([prepared(net, image) for image in rows.x])))
     with out.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, lineterminator="\n").writerows([("ImageId", "Label"), *enumerate(map(as_text, names), 1)])
     print(f"wrote {len(names):,} predictions to {out}")

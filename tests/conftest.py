@@ -29,6 +29,7 @@ if not (REAL_GPU or NO_GPU):
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail any test that would be skipped")
     parser.addoption("--network", action="store_true", help="also run the tests that download pretrained weights")
+    parser.addoption("--old-runtime", metavar="PYTHON", help="one that has the oldest ONNX Runtime that we claim")
     parser.addoption("--seeds", type=int, default=2, help="random cases for each of the engine's property tests")
     parser.addoption("--lanes", type=int, choices=[8, 16], help="the engine's vector width: AVX2's or AVX-512's")
 

@@ -258,3 +258,19 @@ def test_finetune_and_predict(options, photos, run, tmp_path):
             Image.open(path).crop((left, top, left + 330, top + 210)).save(tmp_path / "things" / name / f"{i}.jpg")
     assert run(f"finetune.py things {options}")[-1] == "held-out accuracy: 100.00%"
     assert run("predict.py things-model.safetensors coffee.png")[0].startswith("coffee.png: coffee (")
+
+
+def test_a_spoilt_file_is_named_and_the_rest_go_on(run, tmp_path, monkeypatch, capsys):
+    def small(classes=3):
+        return dl.Sequential(conv=dl.Conv(3, 512, 1, stride=100), pool=dl.GlobalAvgPool(), fc=dl.Affine(512, classes))
+
+    for i in range(10):
+        smooth_photo(tmp_path / "pets" / ["red", "blue"][i % 2] / f"{i}.jpg", 40, 50, [(1, 0, 0), (0, 0, 1)][i % 2], i)
+    (tmp_path / "pets" / "red" / "empty.jpg").touch()
+    monkeypatch.setattr(dl.models, "resnet18", small)
+    dl.save(small(), "weights")
+    with pytest.warns(UserWarning, match=r"left out .*empty.jpg"):
+        assert run("finetune.py pets --weights weights --whole --epochs 1 --plain")[-1] == "held-out accuracy: 100.00%"
+    with pytest.raises(SystemExit, match=r"1 file.*\n.*empty.jpg"):
+        run("predict.py pets-model.safetensors pets/red")
+    assert capsys.readouterr().out.count(": red (") == 5

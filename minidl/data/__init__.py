@@ -3,7 +3,7 @@
 from .augment import RandomAffine
 from .dataset import Dataset
 from .digits import looks_like_mnist, read_digit
-from .images import conform, read_image, read_layers
+from .images import conform, read_image, read_layers, read_mask
 from .photos import read_photo, read_photos
 from .sources import mnist, read_dataset
 
@@ -17,6 +17,7 @@ __all__ = [
     "read_digit",
     "read_image",
     "read_layers",
+    "read_mask",
     "read_photo",
     "read_photos",
 ]

@@ -59,7 +59,9 @@ class Dataset:
         if not isinstance(index, slice):
             positions = np.arange(len(self))[to_numpy(index)]  # checked here, since a GPU would wrap a bad index
             if positions.ndim != 1:
-                raise TypeError(f"index a Dataset with a slice or a list, got {index!r}; one sample is dataset.x[i]")
+                raise TypeError(
+                    f"index a Dataset with a slice or a list, got {index!r}; one sample is dataset.take([i])"
+                )
             index = move(positions, device_of(self.x))
         with using(device_of(self.x)):
             return self._with(pick(self.x, index), pick(self.y, index), self.classes, self.read)
@@ -83,7 +85,7 @@ class Dataset:
         return self._reads_targets or self.has_own_batches
 
     def take(self, index: Any) -> tuple[Array, Array]:
-        """``(x, y)`` at an index that is already checked and on their device."""
+        """One batch, ``(x, y)``, at a slice or some positions. On a GPU, positions are not checked."""
         with using(device_of(self.x)):
             x, y = self.x[index], None if self.y is None else self.y[index]
             if self.read is None:
@@ -95,14 +97,16 @@ class Dataset:
                 batch = self._read(x.copy(), None if y is None else y.copy())
             except Exception as error:
                 keys = f"the keys {x.tolist()}" if x.ndim == 1 else f"rows {np.arange(len(self))[index].tolist()} of x"
-                error.add_note(f"This was while reading {keys}")
+                error.add_note(f"read gets a whole batch at a time, here {keys}")
                 raise
         return batch.x, batch.y
 
     def _read(self, keys: Array, labels: Array) -> "Dataset":
         assert self.read
+        if isinstance(keys, np.ndarray) and keys.ndim == 1:
+            keys.flags.writeable = False  # sorting them would part them from their labels
         made = self.read(keys, labels) if self._reads_targets else self.read(keys)
-        if (isinstance(made, tuple) and len(made) == 2) != self._reads_targets:
+        if made is None or (isinstance(made, tuple) and len(made) == 2) != self._reads_targets:
             raise TypeError("read(x) must return one array, and read(x, y), with two required arguments, a pair")
         x, y = made if self._reads_targets else (made, labels)
         if len(inputs := Dataset(x)) != len(keys):
@@ -163,6 +167,9 @@ class Dataset:
 
 
 def _as_inputs(x: Any) -> Array:
+    for sample in x if isinstance(x, list | tuple) else ():  # among floats, NumPy would hide it
+        if getattr(sample, "dtype", None) == np.uint8:
+            raise raw_pixels(sample)
     if not on_gpu(x) and (x := np.asarray(x)).size and isinstance(x.flat[0], str | os.PathLike):
         raise TypeError("x holds text or paths, so it needs a function that makes a batch: Dataset(x, y, read=...)")
     if (x := as_numbers(x)).dtype == np.uint8:

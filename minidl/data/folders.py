@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ..backend import Array
-from .images import conform, pillow, read_image
+from .decoding import pillow
+from .images import conform, read_image
 from .parts import Part, by_part, check_size, part_named
 
 # A file with one of these suffixes is a sample, so one that cannot be read is an error and not a stray file.
@@ -98,7 +99,7 @@ def _samples(part: Path, images: list[Path]) -> tuple[list[Path], Array]:
     if inputs and targets and len(below) <= 3:
         raise ValueError(
             f"{part}: {inputs[0]}/ and {targets[0]}/ look like images and their masks, not like classes: "
-            "stack each folder's images with read_image, and use Dataset(x, y)"
+            "read them with read_image and read_mask, and use Dataset(x, y)"
         )
     for folder, inside in below.items():
         if len(parents := {image.parent for image in inside}) > 1:

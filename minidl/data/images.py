@@ -1,7 +1,8 @@
-"""Image files, through Pillow."""
+"""Image files as arrays."""
 
-import os
-import struct
+import contextlib
+import functools
+import io
 from fractions import Fraction
 from typing import Any
 
@@ -9,52 +10,80 @@ import numpy as np
 
 from ..backend import Array
 from ..validation import require_float
+from .decoding import Source, decoded, pillow
 
-ORIENTATION = 0x0112  # the EXIF tag
-TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # from its value to that of Pillow's Transpose
-
-
-def pillow() -> Any:
-    try:
-        from PIL import Image
-    except ImportError as error:
-        raise ImportError('images need Pillow: in the minidl folder run pip install ".[images]"') from error
-    return Image
+DEEP_WHITE = 65535
 
 
-def read_layers(path: str | os.PathLike[str], *, white: float | None = None) -> tuple[Array, Array]:
+def read_layers(path: Source, *, white: float | None = None) -> tuple[Array, Array]:
     """Upright colour ``(C, H, W)`` and opacity ``(H, W)`` or ``None``, as float32 in [0, 1]."""
-    library = pillow()
-    with open(path, "rb") as file:
-        try:
-            return _layers(_upright(library.open(file)), white)
-        except library.UnidentifiedImageError as error:
-            raise ValueError(f"{path}: not an image that Pillow can read; PNG and JPEG always work") from error
-        except (OSError, SyntaxError, ValueError, EOFError, struct.error, library.DecompressionBombError) as error:
-            raise ValueError(f"{path}: cannot read this image: {error}") from error
+    return shrunk_layers(path, white, None)
 
 
-def read_image(path: str | os.PathLike[str], *, white: float | None = None) -> Array:
-    """Float32 ``(C, H, W)`` in [0, 1], as a viewer shows it: upright, and over white where it is transparent."""
+def read_image(path: Source, *, white: float | None = None) -> Array:
+    """Float32 ``(C, H, W)`` in [0, 1], as a viewer shows it: upright, in sRGB, and over white where it is clear."""
     return over_white(*read_layers(path, white=white))
 
 
-def _upright(image: Any) -> Any:
-    """Pillow's ``exif_transpose`` also rewrites the other tags, and fails on one of an unusual type."""
-    image.load()  # which turns a TIFF itself, and drops its tag
-    turn = TURNS.get(image.getexif().get(ORIENTATION))
-    return image if turn is None else image.transpose(turn)
+def read_mask(path: Source) -> Array:
+    """Whole numbers ``(H, W)``, upright and unscaled: a palette's indices, or the grey values."""
+    with decoded(path) as image:
+        values = np.atleast_3d(np.asarray(image))[..., : 3 if image.mode.startswith(("RGB", "CMYK")) else 1]
+        if (values != values[..., :1]).any() or (image.mode == "F" and (values != values.round()).any()):
+            raise ValueError("a mask has a palette or whole grey values. Number its colours yourself, from read_image")
+        if image.info["deep"] and not image.mode.startswith("I"):
+            raise ValueError("Pillow keeps only the high byte of 16-bit colour, so save this mask as grey")
+        return values[..., 0].astype(np.int64)
 
 
-def _layers(image: Any, white: float | None) -> tuple[Array, Array]:
-    if image.mode.startswith(("I", "F")):  # Pillow would clip these to 8 bits
-        values, clear = np.asarray(image), image.info.get("transparency")
-        opacity = None if clear is None else _scaled(values != clear, 1)
-        return _scaled(values[None], white or (1 if image.mode == "F" else 65535)), opacity
-    transparent = image.has_transparency_data
-    bands = np.moveaxis(np.asarray(image.convert("RGBA" if transparent else "RGB")), 2, 0)
-    grey = image.mode in ("1", "L", "LA") or (image.mode == "P" and (bands[:3] == bands[0]).all())
-    return _scaled(bands[: 1 if grey else 3], min(white or 255, 255)), _scaled(bands[3], 255) if transparent else None
+def shrunk_layers(path: Source, white: float | None, least: int | None) -> tuple[Array, Array]:
+    """A large image may shrink by a whole factor, to no fewer than ``least`` pixels a side."""
+    with decoded(path, least) as image:
+        if image.mode.startswith(("I", "F")):  # Pillow would clip these to 8 bits
+            return _deep_layers(image, white)
+        deep, profile, transparent = image.info["deep"], image.info.get("icc_profile"), image.has_transparency_data
+        grey, may_be_grey = image.mode in ("1", "L", "LA"), image.mode == "P"
+        if image.mode != (mode := "RGBA" if transparent else image.mode if image.mode in ("L", "CMYK") else "RGB"):
+            image = image.convert(mode)
+        if least and min(image.size) >= 2 * least:
+            image = image.reduce(min(image.size) // least)
+        bands = np.moveaxis(np.atleast_3d(np.asarray(_in_srgb(image, None if white else profile))), 2, 0)
+        if deep and (white != DEEP_WHITE if white else 0 < bands[:3].max() < 64):
+            raise ValueError(
+                f"Pillow keeps only the high byte of 16-bit colour, which suits only a white of {DEEP_WHITE}. Say so "
+                "with white= or --white; for another scale, read the file yourself within Dataset(read=)"
+            )
+        grey = grey or (may_be_grey and (bands[:3] == bands[0]).all())
+        colour = _scaled(bands[: 1 if grey else 3], min(white or 255, 255))
+        return colour, _scaled(bands[3], 255) if transparent else None
+
+
+def _deep_layers(image: Any, white: float | None) -> tuple[Array, Array]:
+    values, clear = np.asarray(image), image.info.get("transparency")
+    if image.mode != "F" and not white and 0 < (high := values.max()) <= DEEP_WHITE // 4:
+        raise ValueError(
+            f"its brightest pixel is only {high} of {DEEP_WHITE}: say which value is white, such as 4095 or "
+            f"{DEEP_WHITE}, with white= or --white. For class numbers, use read_mask"
+        )
+    colour = _scaled(values[None], white or (1 if image.mode == "F" else DEEP_WHITE))
+    return 1 - colour if image.info["white is 0"] else colour, None if clear is None else _scaled(values != clear, 1)
+
+
+def _in_srgb(image: Any, profile: bytes | None) -> Any:
+    if profile and (transform := _transform(profile, image.mode)):
+        return transform.apply(image)
+    return image.convert("RGB") if image.mode == "CMYK" else image
+
+
+@functools.lru_cache(16)
+def _transform(profile: bytes, mode: str) -> Any:
+    """``None`` for a profile that is spoilt or is for other channels, which a viewer ignores too."""
+    from PIL import ImageCms
+
+    with contextlib.suppress(OSError, ImageCms.PyCMSError):
+        srgb = ImageCms.createProfile("sRGB")
+        return ImageCms.buildTransform(io.BytesIO(profile), srgb, mode, "RGBA" if mode == "RGBA" else "RGB")
+    return None
 
 
 def over_white(colour: Array, opacity: Array) -> Array:

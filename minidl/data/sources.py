@@ -49,6 +49,8 @@ def read_with_white(
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     files = visible_files(path) if path.is_dir() else [path]
     if batches := list(filter(is_cifar, files)):
+        if label is not None:
+            raise ValueError(f"{path}: label is for CSV files. CIFAR-100 is always read with its fine labels")
         return assemble(read_cifar(batches), wanted, white or 255)
     if not path.is_dir():
         return assemble(_read_file(path, label), wanted, white)
@@ -58,7 +60,7 @@ def read_with_white(
     tables = [file for file in files if file.name.lower().endswith((".npz", *TABLES[:-1]))]
     pictured = {file.parent for file in files if file.suffix.lower() in SUFFIXES}
     if len(pictured - {path}) > 1 or (pictured and not tables):
-        return assemble(read_folders(path, list(filter(is_image, files)), wanted, white), None, white and 1)[0], None
+        return assemble(read_folders(path, list(filter(is_image, files)), wanted, white), None, 1)[0], None
     if tables:
         return assemble(_read_tables(path, tables, label), wanted, white)
     refuse_pickled(files)

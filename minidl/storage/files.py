@@ -135,6 +135,7 @@ def reading(path: PathLike) -> Iterator[tuple[dict[str, Array], dict[str, Any]]]
     with blaming_file(path):
         if start[8:] != b"{":
             hint = "; torch.save writes such files, so use safetensors.torch.save_file" if start[:2] == b"PK" else ""
+            hint = "; an ONNX file is for other programs, such as ONNX Runtime" if start[:1] == b"\x08" else hint
             raise ValueError(f"it is not a safetensors file{hint}")
         if int.from_bytes(start[:8], "little") > MOST_HEADER_BYTES:
             raise ValueError(f"its header is over the limit of {MOST_HEADER_BYTES:,} bytes")

@@ -58,7 +58,7 @@ class Checkpoint:
         holders = dict(self.functions)
         if type(self.optimizer) not in OPTIONS:  # a user's own
             own = {name: value for name, value in vars(self.optimizer).items() if name not in SAVED}
-            holders["the optimizer"] = types.SimpleNamespace(**own)
+            holders |= {"the optimizer": types.SimpleNamespace(**own), "update": type(self.optimizer).update}
         return as_json(dict(pair for name, holder in holders.items() for pair in settings_in(holder, name)))
 
     def _steady_settings(self) -> dict[str, Any]:

@@ -126,6 +126,7 @@ class Trainer:
     def _steps(self, guard: Guard, title: str, progress: bool) -> None:
         engine.in_fit_step.set(True)  # until the job ends
         cuts, reported = _cuts(len(self.train), self.batch_size), time.perf_counter()
+        first_step = self.optimizer.steps
         hidden = None if progress else True  # None hides the bar unless it goes to a terminal
         has_batch_norm = self.ranks.size > 1 and any(isinstance(item, BatchNorm) for _, item in self.net.walk())
         if self.train.has_own_batches:
@@ -152,6 +153,8 @@ class Trainer:
                     if not bar.disable:
                         bar.set_postfix_str(f"{self.meter.so_far()}{self.scheduled_rates()}", refresh=False)
                     reported = time.perf_counter()
+        if self.train.has_own_batches and self.optimizer.steps == first_step:
+            raise ValueError(f"{type(self.train).__name__}.batches gave no batch in {title}")
         guard.check()
 
     def _totals(self) -> Array:

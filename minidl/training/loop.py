@@ -71,7 +71,8 @@ def fit(
         with using(placement(net, None)[0]):
             if checkpoint is None or ranks.rank:
                 return go_on(best, [])
-            saved = Checkpoint(checkpoint, net, optimizer, train.input_shape[1:], run, in_use, best)
+            known = in_use | ({"batches": train.batches} if train.has_own_batches else {})
+            saved = Checkpoint(checkpoint, net, optimizer, train.input_shape[1:], run, known, best)
             return while_claimed(checkpoint, lambda: resume(best, saved))
 
     def resume(best: Best | None, saved: Checkpoint) -> list[Record]:

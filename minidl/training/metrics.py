@@ -104,7 +104,7 @@ class Meter:
             except ValueError as error:
                 if self.loss is softmax_loss:
                     error.args = (
-                        f"{error}. For yes-or-no labels or for regression, pass loss=sigmoid_loss or mse_loss",
+                        f"{error}\nFor yes-or-no labels or for regression, pass loss=sigmoid_loss or mse_loss",
                     )
                 raise
         elif not self.built_in:

@@ -47,6 +47,9 @@ def test_one_scale_for_all_parts(tmp_path):
 @pytest.mark.parametrize("white, dtype", [(1, np.uint8), (4095, np.uint16)])
 def test_image_files_that_are_nearly_black(white, dtype, tmp_path):
     put(tmp_path, dict.fromkeys(["a/0.png", "b/0.png"], white * np.eye(4, dtype=dtype)))
-    with pytest.raises(ValueError, match="white= or --white"):
-        read_dataset(tmp_path)
+    if dtype is np.uint8:
+        close(read_dataset(tmp_path)[0].x[0, 0], np.eye(4) / 255)
+    else:
+        with pytest.raises(ValueError, match="white= or --white"):
+            read_dataset(tmp_path)
     close(read_dataset(tmp_path, white=white)[0].x[0, 0], np.eye(4))

@@ -46,3 +46,8 @@ def test_an_image_on_its_side_counts_as_upright(suffix, tmp_path):
     exif[0x0112] = 6
     Image.fromarray(PIXELS[0, :, :2]).save(tmp_path / "a" / f"1.{suffix}", exif=exif)
     assert read_dataset(tmp_path)[0].x.shape == (2, 1, 2, 4)
+
+
+def test_dark_files_of_8_bits_have_their_white_at_255(tmp_path):
+    train, _ = read_dataset(put(tmp_path, {"a/0.png": PIXELS[0] // 50, "b/0.png": PIXELS[1] // 50}))
+    assert (255 * train.x[:, 0]).round().tolist() == (PIXELS[:2] // 50).tolist()

@@ -117,6 +117,8 @@ def test_read_cannot_spoil_its_keys():
     "read, message",
     [
         (lambda x: PIXELS[x], "divide by 255"),
+        (lambda x: [*normal(3, 1, 8, 8), PIXELS[0]], "divide by 255"),
+        (lambda x: x.sort(), "read-only"),
         (lambda x: normal(3, 2), "got 4 keys"),
         (lambda x: (normal(4, 2), x), "must return one array"),
         (lambda x, y: normal(4, 2), "a pair"),
@@ -140,6 +142,12 @@ def test_a_subclass_has_its_own_batches_used():
         (record,) = dl.fit(net := small_net(), dl.Adam(net.parameters()), each, each, epochs=1, progress=False)
         results.append([record.loss, record.val_loss, *dl.predict(net, each).ravel()])
     assert results[0] == pytest.approx(results[1], abs=1e-6)
+    for change, message in (lambda pairs: pairs[:-1], "only 32 of 48"), (lambda pairs: pairs[::-1], "in another"):
+        odd = dl.Dataset(data.x, np.arange(48) // 16)
+        pairs = change(list(odd.batches(16)))
+        odd.batches = lambda size, pairs=pairs: iter(pairs)
+        with pytest.raises(ValueError, match=message):
+            dl.predict(net, odd)
     with pytest.raises(TypeError, match="its own batches"):
         Mirrored(data.x, data.y).split()
     with pytest.raises(TypeError, match="read="):

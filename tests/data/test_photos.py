@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import close
+from helpers import close, peak_bytes
 from PIL import Image
 from pretrained import smooth_photo
 
@@ -31,7 +31,19 @@ def test_a_folder_of_photos_need_not_fit_in_memory(tmp_path, monkeypatch):
     close(dl.data.read_photos(tmp_path, 8, through=dl.GlobalAvgPool())[0].x, train.x.mean(axis=(2, 3)))
     with pytest.raises(ValueError, match="over the limit"):
         dl.data.read_photos(tmp_path, 8)
+    monkeypatch.undo()
     for file in files[1], files[69]:
         file.write_text("damaged")
     with pytest.raises(ValueError, match=r"2 file.*\n.*1.png.*\n.*69.png"):
         dl.data.read_photos(tmp_path, 8)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+def test_a_large_photo_is_shrunk_before_it_becomes_floats(name, tmp_path):
+    smooth_photo(tmp_path / name, 1200, 1600)
+    close(
+        dl.data.read_photo(tmp_path / name, 32),
+        dl.data.conform(dl.data.read_image(tmp_path / name), (3, 32, 32), crop=0.875),
+        0.01,
+    )
+    assert peak_bytes(lambda: dl.data.read_photo(tmp_path / name, 32)) < 1e6  # of 23 MB

@@ -126,6 +126,31 @@ def test_the_file_has_the_nets_facts_and_is_float32(session, tmp_path, device):
     close(session().run(None, {"input": x})[0], expected)
 
 
+def test_free_axes(session, tmp_path):
+    below = dl.Sequential(*[dl.MaxPool(2)] * 6, dl.Conv(2, 2, 3, padding=1), dl.Upsample(64))
+    net = dl.Sequential(dl.Concat(dl.Sequential(), below), dl.Pad(1, "circular"), dl.Conv(4, 3, 3))
+    dl.export_onnx(net, tmp_path / "net.onnx", input_shape=(2, None, None))
+    assert session().get_outputs()[0].shape == ["N", 3, "output_2", "output_3"]
+    close(session().run(None, {"input": (x := normal(2, 2, 64, 192))})[0], net(x))
+    for fixed, shape, message in [
+        (small_net(), (1, None, 8), r"layer 4, Flatten\(\): it fixes the size"),
+        (dl.Sequential(dl.ToSpectrum()), (1, None, None), "layer 0, ToSpectrum"),
+        (dl.Sequential(dl.ReLU(), dl.Affine(32, 2)), (4, None), r"layer 1, Affine\(32, 2\)"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            dl.export_onnx(fixed, tmp_path / "net.onnx", input_shape=shape)
+
+
+def test_no_node_is_needless_and_the_file_is_not_for_load(session, tmp_path):
+    net = dl.Sequential(dl.LayerNorm(4), dl.Dropout(), dl.Affine(4, 2), dl.Permute(0, 1, 2))
+    dl.export_onnx(net, tmp_path / "net.onnx", input_shape=(3, 4))
+    model = sys.modules["onnx"].load(tmp_path / "net.onnx")
+    assert [node.op_type for node in model.graph.node] == ["LayerNormalization", "MatMul", "Add"]
+    assert model.opset_import[0].version == 17
+    with pytest.raises(ValueError, match="ONNX Runtime"):
+        dl.load(tmp_path / "net.onnx")
+
+
 class Mine(dl.ReLU):
     pass
 
