@@ -63,9 +63,14 @@ def _serve(setup, pipe):
     run = setup()
     pipe.send(np.asarray(run(), np.float64))
     while pipe.recv():
-        times = []
-        while sum(times) < ROUND_SECONDS:
-            start = time.perf_counter()
-            run()
-            times.append(time.perf_counter() - start)
-        pipe.send(statistics.median(times) / getattr(run, "steps", 1))
+        pipe.send(timed(run))
+
+
+def timed(run):
+    """One round's figure."""
+    times = []
+    while sum(times) < ROUND_SECONDS:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times) / getattr(run, "steps", 1)

@@ -25,8 +25,8 @@ def _training(make, samples, steps):
 def our_step(make, samples=None, device="cpu", plain=False, steps=None):
     """Returns the untrained net's outputs, for the check that the contenders agree."""
     case, x, y, samples, steps = _training(make, samples, steps)
-    first, data = dl.predict(case.net, x[:2]), dl.Dataset(x, y).to(device)
-    optimizer = dl.Adam(case.net.to(device).parameters())
+    first, data = dl.predict(case.net.to(device), x[:2]), dl.Dataset(x, y).to(device)
+    optimizer = dl.Adam(case.net.parameters())
     options = {"epochs": 1, "batch_size": samples, "loss": getattr(dl, case.loss), "compile": not plain}
 
     def run():

@@ -128,29 +128,10 @@ def batches():
         yield f"`mnist_cnn` step, batch {samples}", "PyTorch tuned", None, *step(zoo.digits, samples)
 
 
-def gpu(theirs="cuda", samples=64, steps=200, side=1024, sizes=KERNEL_SIZES):
-    """channels_last is not always the quicker on a GPU, so PyTorch runs both ways."""
-    for make, target in (zoo.digits, 1.0), (zoo.strided, None):
-        ours = partial(nets.our_step, make, samples, device="cuda", steps=steps)
-        peers = {last: partial(nets.torch_step, make, samples, last, True, theirs, steps) for last in (True, False)}
-        yield f"`{make.__name__}`, step, batch {samples}, GPU", f"PyTorch eager on {theirs}", target, ours, peers
-    for k in sizes:
-        ours, peer = (
-            partial(kernels.seven_layers, who, k, on, side) for who, on in [("minidl", "cuda"), ("torch", theirs)]
-        )
-        yield f"Seven layers, k = {k}, GPU", f"PyTorch on {theirs}", 0.5 if k >= 30 else None, ours, {"torch": peer}
-
-
-def gpu_trial():
-    """Shows only that the code above runs, as it can on an emulated GPU."""
-    return gpu("cpu", samples=4, steps=2, side=220, sizes=[30])
-
-
 TABLES = {
     table.__name__: table
     for table in (
-        classifiers, others, predict, single, lengths, images, depthwise, methods, large, signals, wide, batches, gpu,
-        gpu_trial,
+        classifiers, others, predict, single, lengths, images, depthwise, methods, large, signals, wide, batches,
     )
 }  # fmt: skip
 

@@ -6,6 +6,7 @@ import importlib
 import re
 import socket
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -15,6 +16,7 @@ from .backend import Array, device_for, on_gpu, to_numpy
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+MOST_PLAN_BYTES = 1 << 30  # in the work areas of a GPU's FFT plans
 _proven: set[int] = set()  # the GPUs that are known to work
 
 
@@ -37,7 +39,9 @@ def resolve_device(device: str, comm: Any = None) -> str:
     if device == "auto":
         try:
             return resolve_device("cuda")
-        except RuntimeError:
+        except RuntimeError as error:
+            if "cupy" in sys.modules and _has_driver():
+                warnings.warn(f'device "auto" is taking the CPU: {error}', stacklevel=2)
             return "cpu"
     match = re.fullmatch(r"cuda(?::(\d+))?", str(device))
     if not match:
@@ -47,6 +51,12 @@ def resolve_device(device: str, comm: Any = None) -> str:
     return f"cuda:{index}"
 
 
+def _has_driver() -> bool:
+    with contextlib.suppress(Exception):
+        return sys.modules["cupy"].cuda.runtime.driverGetVersion() > 0
+    return False
+
+
 def _prove_gpu(index: int) -> None:
     """Run a kernel, a product and a transform: CuPy can import, and even count GPUs, where none of them works."""
     try:
@@ -54,7 +64,7 @@ def _prove_gpu(index: int) -> None:
     except ImportError as error:
         raise RuntimeError(
             'device "cuda" needs CuPy: in the minidl folder run pip install ".[cuda12]" or ".[cuda13]", '
-            'to match your driver, or use device "cpu"'
+            'as docs/gpu.md explains, or use device "cpu"'
         ) from error
     if index in _proven:
         return
@@ -68,7 +78,7 @@ def _prove_gpu(index: int) -> None:
     except Exception as error:  # the driver, the runtime and the compiler each have their own classes
         raise RuntimeError(
             f'cannot run on "cuda:{index}": {error}. Check the GPU and its NVIDIA driver with nvidia-smi, '
-            'or use device "cpu"'
+            'install the cuda12 extra for a card that CUDA 13 has dropped, or use device "cpu"'
         ) from error
     _proven.add(index)
 
@@ -135,6 +145,9 @@ def fft_module(x: Array) -> Any:
     plans = sys.modules["cupy"].fft.config.get_plan_cache()  # each thread has its own
     if plans.get_size() == 16:  # as CuPy made it. One FFTConv needs about 9 on every step.
         plans.set_size(256)
+    if plans.get_memsize() == -1 and plans.get_curr_memsize() > MOST_PLAN_BYTES:
+        plans.set_memsize(MOST_PLAN_BYTES)  # which drops the oldest, but would refuse a larger plan if it stayed
+        plans.set_memsize(-1)
     return importlib.import_module("cupyx.scipy.fft")
 
 

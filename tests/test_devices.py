@@ -2,13 +2,16 @@
 
 import functools
 import os
+import re
+import runpy
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import CONVS, ROOT, close, normal, small_data, small_net
+from helpers import CONVS, ROOT, SiLU, close, normal, small_data, small_net
 
 import minidl as dl
 from minidl import devices
@@ -45,7 +48,8 @@ def test_auto_needs_each_library_to_work(library, emulator, monkeypatch):
         "cufft": ("cupyx.scipy.fft", "rfft"),
     }
     monkeypatch.setattr(sys.modules[owner[library][0]], owner[library][1], missing)
-    assert dl.resolve_device("auto") == "cpu"
+    with pytest.warns(UserWarning, match=f"taking the CPU.*no lib{library}.*cuda12"):
+        assert dl.resolve_device("auto") == "cpu"
     with pytest.raises(RuntimeError, match=f'no lib{library}.*"cpu"'):
         dl.resolve_device("cuda")
 
@@ -85,6 +89,14 @@ def test_a_worker_thread_keeps_its_fft_plans_and_the_users_cache_size(size, emul
     with ThreadPoolExecutor(1) as pool:
         rebuilt, final_size = pool.submit(work).result()
     assert (rebuilt == 0 or size == 3) and final_size == (size or 256)
+
+
+def test_the_plans_of_many_sizes_take_bounded_memory(emulator, monkeypatch):
+    monkeypatch.setattr(devices, "MOST_PLAN_BYTES", 50_000)
+    layer, plans = dl.FFTConv(1, 1, 3).to("cuda"), sys.modules["cupy"].fft.config.get_plan_cache()
+    for size in *range(20, 60, 4), 200, 20:  # one plan alone is over the bound
+        layer(dl.to_device(normal(1, 1, size, size), "cuda"))
+    assert 0 < plans.get_curr_memsize() <= 50_000 and plans.get_memsize() == -1
 
 
 class Twice(dl.Layer):
@@ -186,7 +198,7 @@ def test_a_training_step_neither_transfers_nor_waits(make, emulator, mnist, monk
     assert two_steps.total() < 2 * 600
 
 
-@pytest.mark.parametrize("conv, most", [(dl.AutoConv, 40), (dl.Conv, 40), (dl.FFTConv, 55)])
+@pytest.mark.parametrize("conv, most", [(dl.AutoConv, 40), (dl.Conv, 40), (dl.FFTConv, 54)])
 def test_the_device_calls_of_an_mnist_step(conv, most, emulator, mnist, monkeypatch):
     monkeypatch.setattr(epochs, "REPORT_SECONDS", np.inf)
     net, seen = dl.models.mnist_cnn(conv).to("cuda"), []
@@ -194,6 +206,51 @@ def test_the_device_calls_of_an_mnist_step(conv, most, emulator, mnist, monkeypa
     dl.fit(net, dl.Adam(net.parameters()), mnist[1][:256], epochs=1, **options)
     step = seen[3] - seen[2]
     assert step.keys() <= {"launches", "cublas", "cufft"} and 20 < step.total() <= most
+
+
+def calls_of_a_step(emulator, net, data, optimizer=dl.Adam, **options):
+    seen = []
+    options |= {"augment": lambda x: seen.append(emulator.counts.copy()) or x, "progress": False}
+    with mock.patch.object(epochs, "REPORT_SECONDS", np.inf):
+        dl.fit(net.to("cuda"), optimizer(net.parameters(), 1e-3), data, epochs=1, batch_size=2, **options)
+    step = seen[2] - seen[1]
+    del step["mallocs"]
+    return step
+
+
+ZOO = runpy.run_path(str(ROOT / "benchmarks" / "zoo.py"))
+
+
+@pytest.mark.parametrize("make", [*ZOO["CLASSIFIERS"], *ZOO["OTHERS"]])
+def test_no_net_of_the_zoo_waits(make, emulator):
+    case, x, y = ZOO["build"](make, 6)
+    data = dl.Dataset(x[..., :32, :32] if case.shape[-1] == 224 else x, y)
+    step = calls_of_a_step(emulator, case.net, data, loss=getattr(dl, case.loss))
+    assert step.keys() <= {"launches", "cublas", "cufft", "memsets", "device_copies"}
+    assert step.total() <= 13 * len(list(case.net.sublayers()))
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_no_call_is_made_for_each_tap_or_group(rank, emulator):
+    def count(k, groups):
+        convs = (kind(6, 6, (k,) * rank, groups=groups) for kind in (dl.Conv, dl.ConvTranspose, dl.FFTConv))
+        pools = (kind((k,) * rank, stride=1) for kind in (dl.MaxPool, dl.AvgPool))
+        data = dl.Dataset(normal(6, 6, *[9] * rank), np.arange(6))
+        return calls_of_a_step(emulator, dl.Sequential(*convs, *pools, dl.GlobalAvgPool()), data).total()
+
+    assert count(2, 2) == count(3, 3)
+
+
+def test_a_users_formulas_and_reader_make_no_wait(emulator):
+    class Sign(dl.Optimizer):
+        elementwise = True
+
+        def update(self, lr, decay, value, grad):
+            value -= lr * np.sign(grad)
+
+    x, net = normal(6, 4, 3), dl.Sequential(dl.Upsample(2, mode="linear"), SiLU(), dl.Flatten(), dl.Affine(24, 6))
+    step = calls_of_a_step(emulator, net, dl.Dataset(np.arange(6), np.arange(6), read=lambda keys: x[keys]), Sign)
+    assert step.keys() <= {"launches", "cublas", "memsets", "device_copies", "to_device"} and step["to_device"] == 2
 
 
 class Hop(dl.Layer):
@@ -237,7 +294,7 @@ def test_the_script_for_a_real_gpu_runs_to_its_end(emulator, tmp_path):
     out = subprocess.check_output(
         [sys.executable, ROOT / "benchmarks/on_gpu.py", "--small"], env=environment, text=True
     )
-    assert " passed" in out and out.count(" ms) |") == 3 and "on cuda:0" in out and "test accuracy" in out
+    assert len(re.findall(r"^\| .*( \| [\d.e+]+){3} \|$", out, re.MULTILINE)) == 3
 
 
 def test_a_data_set_too_large_for_the_gpu_goes_batch_by_batch(emulator, monkeypatch):

@@ -13,7 +13,6 @@ from ..layers.activations import ReLU, Sigmoid, Tanh
 from ..layers.branches import Residual
 from ..layers.pooling import MaxPool
 from .formula import IDENTITY
-from .geometry import Grid
 from .originals import is_elementwise
 from .tracing import PASS_THROUGH, Activation, Traced, tracer, vanishes_with_dy
 
@@ -68,7 +67,7 @@ class Epilogue(NamedTuple):
     """The layers that a node applies to its output while that is in the cache, in this order but for the pool."""
 
     activation: Callable[[Context], Activation | NoActivation] = no_activation
-    pool: Grid | None = None
+    pool: Any = None  # a MaxPool's windows, in the backend's form
     ranks_outputs: bool = False  # whether the pool must compare the activation's outputs, and not its inputs
     norm: Any = None  # a BatchNorm, in inference
     adds: bool = False  # whether there is a residual sum, whose other term is the node's second input
@@ -80,7 +79,7 @@ class Epilogue(NamedTuple):
 
 
 def epilogue_of(
-    following: Sequence[Any], pool_grid: Callable[[Any], Grid | None] = lambda pool: None, takes: tuple[type, ...] = ()
+    following: Sequence[Any], pool_grid: Callable[[Any], Any] = lambda pool: None, takes: tuple[type, ...] = ()
 ) -> Epilogue:
     """``pool_grid`` says which pools the node can take, and ``takes`` whether it can a BatchNorm or a Residual."""
     first, second = (

@@ -33,8 +33,12 @@ def add_loss(
     return add(y, target, totals, **options) if add else None
 
 
-def step(optimizer: Optimizer, check: Callable[[float], None] | None = None) -> None:
-    """``optimizer.step()``, sooner. First, ``check`` gets the sum of the gradients' squares."""
+def step(optimizer: Optimizer, check: Callable[[float], None] | None = None, watch: Any = None) -> None:
+    """``optimizer.step()``, sooner. First, ``check`` gets the sum of the gradients' squares.
+
+    Or else a GPU's kernels skip a step that its ``watch`` has found bad, and any other code waits to ask about it.
+    """
+    gate, wait = ((watch.finite.good, watch.finite.steps - 1), watch.wait) if watch else ((), lambda: None)
     backend = _backend_for(optimizer.params[0].value)
     rows = [(p.value, p.grad, *state.values()) for p, state in zip(optimizer.params, optimizer._state)]
     supported = backend and _is_formula(optimizer) and len(rows[0]) <= 2 + MOST_SLOTS and backend.can_update(rows)
@@ -43,13 +47,15 @@ def step(optimizer: Optimizer, check: Callable[[float], None] | None = None) -> 
         quick = supported and getattr(backend, "sum_of_squares", None)
         check(quick(grads) if quick else sum(map(_sum_of_squares, grads)))
     if not supported:
+        wait()
         return optimizer.step()
     for (lr, decay), pairs in itertools.groupby(zip(optimizer.begin_step(), rows), lambda pair: pair[0]):
         alike = [row for _, row in pairs]
         try:
-            backend.update(*update_formula(optimizer, lr, decay, len(rows[0]) - 2), alike)
+            backend.update(*update_formula(optimizer, lr, decay, len(rows[0]) - 2), alike, *gate)
         except NoFormula as error:
             policy.notice(f"{type(optimizer).__name__}.update runs as written, since {error}")
+            wait()
             for value, grad, *state in alike:
                 optimizer.update(lr, decay, value, grad, *state)
                 grad.fill(0)

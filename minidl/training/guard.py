@@ -11,7 +11,7 @@ from ..backend import Array, on_gpu
 from ..devices import device_of, on_its_device, using
 from ..layers.base import Layer
 from ..layers.tensors import Parameter
-from ..optim import SGD, Adam, AdamW, Optimizer
+from ..optim import Optimizer
 from .freezing import Idle
 
 ADVICE = "lower the learning rate, or look for NaN or huge values in the data"
@@ -74,47 +74,42 @@ class Guard:
 
 
 class GpuGuard(Guard):
-    """Looking would make a GPU wait. So each step goes ahead, and the GPU keeps all as the last good one left it."""
+    """Looking would make a GPU wait. So each step goes ahead, and the GPU skips every update after a bad one."""
 
     def step(self, loss: Array) -> None:
         grads = [parameter.grad for parameter in self.optimizer.params]
         self.finite.look(grads, power=2 if self.optimizer.clip is None else 1)
-        self.idle.spared_by(lambda: engine.step(self.optimizer))
-        trained = self._trained()
-        self.finite.look(trained + [buffer.value for buffer in self.watched.values() if on_gpu(buffer.value)])
-        self.finite.end_step(loss, trained + [buffer.value for buffer in self.buffers])
+        self.finite.look([buffer.value for buffer in self.watched.values() if on_gpu(buffer.value)])
+        self.finite.count(loss)
+        self.idle.spared_by(lambda: engine.step(self.optimizer, watch=self))
+        self.finite.keep([buffer.value for buffer in self.buffers])
 
-    def check(self) -> None:
+    def wait(self) -> None:
         if (good := int(self.finite.good)) < self.finite.steps:
             raise FloatingPointError(
-                f"the loss, a gradient, a weight or a buffer became NaN or too large at step {good + 1} "
+                f"the loss, a gradient or a buffer became NaN or too large at step {good + 1} "
                 f"in epoch {self.epoch}: {ADVICE}"
             )
 
-    def _trained(self) -> list[Array]:
-        states = (array for state in self.optimizer._state for array in state.values())
-        return [*(parameter.value for parameter in self.optimizer.params), *states]
+    def check(self) -> None:
+        self.wait()
+        self.finite.look([parameter.value for parameter in self.optimizer.params])
+        if self.finite.flags.any():
+            super().check()
 
     def _remember(self) -> None:
-        grads = [grad for _, grad, *_ in self.optimizer.arrays()]  # which also brings the state to the GPU
-        self.first_step = self.optimizer.steps
-        self.finite = engine.FiniteCheck(self._trained() + [buffer.value for buffer in self.buffers], grads)
+        trained = [array for row in self.optimizer.arrays() for array in row[:2]]  # which brings the state to the GPU
+        self.finite = engine.FiniteCheck([buffer.value for buffer in self.buffers], trained)
+        self.first_step, self.values = self.optimizer.steps, self.finite.copies
 
     def undo(self) -> None:
-        trained, copies = self._trained(), self.finite.copies
-        for array, kept in zip(trained, copies):
-            array[...] = kept
-        for buffer, kept in zip(self.buffers, copies[len(trained) :]):
-            buffer.value = kept
-        self.optimizer.steps = self.first_step + int(self.finite.good)
+        super().undo()
+        self.optimizer.steps = min(self.optimizer.steps, self.first_step + int(self.finite.good))
 
 
 def guard_for(net: Layer, optimizer: Optimizer, epoch: int) -> Guard:
-    """A step can be taken back only if all that it changes is known, and on one GPU."""
     devices = {device_of(tensor.value) for tensor in (*net.parameters(), *optimizer.params)}
-    known = type(optimizer).step is Optimizer.step and type(optimizer).update in (SGD.update, Adam.update, AdamW.update)
-    known = known and engine.is_original(Optimizer)
-    return (GpuGuard if known and len(devices) == 1 and devices != {"cpu"} else Guard)(net, optimizer, epoch)
+    return (GpuGuard if len(devices) == 1 and devices != {"cpu"} else Guard)(net, optimizer, epoch)
 
 
 def _largest(arrays: Iterable[Array]) -> float:

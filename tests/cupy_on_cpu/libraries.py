@@ -99,7 +99,8 @@ class Cufft:
         )
         layouts = (embed_in, stride_in, step_in), (embed_out, stride_out, step_out)
         counts["cufft_plans"] += 1
-        plans[handle], view(work, np.uintp, ())[...] = (shape, batch, layouts, Runtime.getDevice()), 0
+        plans[handle] = shape, batch, layouts, Runtime.getDevice()
+        view(work, np.uintp, ())[...] = 4 * batch * np.prod(shape)
         return 8 * (min(*shape, batch) < 1)  # CUFFT_INVALID_SIZE
 
     def plan_1d(handle, n, kind, batch, work):

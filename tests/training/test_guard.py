@@ -74,6 +74,14 @@ def test_clean_data_trains_after_a_nan(device):
     assert dl.evaluate(net, data).accuracy > 0.9
 
 
+@pytest.mark.parametrize("conv", [dl.Conv, lambda *sizes: dl.Conv(*sizes).astype(float)])
+def test_weights_that_overflow_in_the_last_update_are_reported(conv, device):
+    net, data = conv(1, 1, 1).to(device), dl.Dataset(np.ones((2, 1, 1, 1)), np.full((2, 1, 1, 1), 1e9))
+    rate = 1e30 if net.weight.value.dtype == np.float32 else 1e300
+    with pytest.raises(FloatingPointError, match="largest weight"):
+        dl.fit(net, dl.SGD(net.parameters(), rate), data, epochs=1, loss=dl.mse_loss, progress=False)
+
+
 def test_what_a_users_optimizer_keeps_for_itself_is_not_spoilt(device):
     class Summing(dl.SGD):
         def update(self, lr, decay, value, grad, *state):

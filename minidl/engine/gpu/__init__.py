@@ -17,9 +17,10 @@ __all__ = ["LOSSES", "NODES", "can_update", "update"]
 
 LOSSES = {softmax_loss: softmax.add_loss}
 NODES: dict[type, Callable[..., Any]] = {
-    **dict.fromkeys(METHODS, nodes.convolution),
+    **dict.fromkeys([*METHODS, layers.ConvTranspose], nodes.convolution),
     Activation: nodes.activation,
     layers.Affine: nodes.affine,
+    layers.AvgPool: nodes.avg_pool,
     layers.BatchNorm: batch_norm.batch_norm,
     layers.MaxPool: nodes.max_pool,
     layers.Residual: nodes.residual,

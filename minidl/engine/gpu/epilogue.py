@@ -8,25 +8,25 @@ from ...backend import Array
 from ...layers.tensors import Parameter
 from ..nodes import Context, Epilogue
 from ..tracing import PASS_THROUGH
-from .kernels import as_images, elementwise, empty, two_sums
+from .kernels import channel_sums, elementwise, empty
 
 _finish = elementwise("finish", "float32 x, float32 bias", "float32 z, float32 y", "y = FORMULA(z = x + bias).each[0]")
 _gradient = elementwise("gradient", "float32 z, float32 y, float32 dy", "float32 dz", "dz = FORMULA(z, y, dy).each[0]")
-_add_sums = two_sums("add_sums", "float32 dy, float32 factor", "T grad", "dy * factor", "grad += a.first")
+_add_sums = channel_sums("add_sums", "dy", "", "T grad", "dy", "grad += a.first")
 
 _pool = elementwise(
     "pool", "raw float32 x, float32 bias, bool ranks_outputs", "float32 z, float32 y, int32 winner",
     """
     float best = 0, kept = 0;
-    int tap = -1;
-    for (int u = 0; u < rows.kernel; u++) for (int v = 0; v < cols.kernel; v++) {
-        int row = rows.pixel(here[2], u), col = cols.pixel(here[3], v);
-        if (row < 0 || row >= x.shape()[2] || col < 0 || col >= x.shape()[3]) continue;
-        float pixel = at(x, here[0], here[1], row, col), rank = ranks_outputs ? FORMULA(pixel + bias).each[0] : pixel;
-        bool wins = tap < 0 || (best == best && !(rank <= best));  // as the first NaN does
-        if (wins) best = rank, kept = pixel, tap = u * cols.kernel + v;
+    int first = -1;
+    for (int tap = 0; tap < TAPS; tap++) {
+        ptrdiff_t place[2 + RANK] = {here[0], here[1]};
+        if (!window.pixel(&here[2], tap, x.shape() + 2, place + 2)) continue;
+        float pixel = x[place], rank = ranks_outputs ? FORMULA(pixel + bias).each[0] : pixel;
+        bool wins = first < 0 || (best == best && !(rank <= best));  // as the first NaN does
+        if (wins) best = rank, kept = pixel, first = tap;
     }
-    winner = tap, y = FORMULA(z = kept + bias).each[0];
+    winner = first, y = FORMULA(z = kept + bias).each[0];
     """,
 )  # fmt: skip
 
@@ -34,11 +34,10 @@ _unpool = elementwise(
     "unpool", "raw float32 z, raw float32 y, raw float32 dy, raw int32 winner", "float32 dx",
     """
     float total = 0;
-    for (int u = 0; u < rows.kernel; u++) for (int v = 0; v < cols.kernel; v++) {
-        int row = rows.output(here[2], u, y.shape()[2]), col = cols.output(here[3], v, y.shape()[3]);
-        if (row < 0 || col < 0) continue;
-        const ptrdiff_t window[] = {here[0], here[1], row, col};
-        total += FORMULA(z[window], y[window], dy[window]).each[0] * (winner[window] == u * cols.kernel + v);
+    for (int tap = 0; tap < TAPS; tap++) {
+        ptrdiff_t place[2 + RANK] = {here[0], here[1]};
+        if (window.output(&here[2], tap, y.shape() + 2, place + 2))
+            total += FORMULA(z[place], y[place], dy[place]).each[0] * (winner[place] == tap);
     }
     dx = total;
     """,
@@ -50,16 +49,16 @@ def finish(sums: Array, bias: Array, epilogue: Epilogue, context: Context) -> tu
 
     The ``bias`` is ``None``, or has a number for each channel, or for each of the sums.
     """
-    (samples, channels, *size), ndim, pool = sums.shape, sums.ndim, epilogue.pool
+    (samples, channels, *size), pool = sums.shape, epilogue.pool
     activation = epilogue.activation(context)
-    y = empty((samples, channels, *(pool.outputs[2 - ndim :] if pool else size)))
+    y = empty((samples, channels, *(pool.outputs if pool else size)))
     z = empty(y.shape) if activation.keeps_x and context.backward else y  # which is then written again
     if bias is None or bias.ndim == 1:
-        bias = -0.0 if bias is None else bias.reshape(-1, *[1] * (2 if pool else ndim - 2))  # adding -0 changes nothing
+        bias = -0.0 if bias is None else bias.reshape(-1, *[1] * len(size))  # adding -0 changes nothing
     using = activation.formula, activation.numbers
     if pool:
-        outputs = as_images(z), as_images(y), (winners := empty(as_images(y).shape, np.int32))
-        _pool(as_images(sums), bias, epilogue.ranks_outputs, *outputs, axes=pool.axes, using=using)
+        winners = empty(y.shape, np.int32)
+        _pool(sums, bias, epilogue.ranks_outputs, z, y, winners, axes=pool.axes, using=using)
     else:
         _finish(sums, bias, z, y, using=using)
 
@@ -69,7 +68,7 @@ def finish(sums: Array, bias: Array, epilogue: Epilogue, context: Context) -> tu
             return dy
         dsums = empty((channels, samples, *size)).swapaxes(0, 1) if size else empty(y.shape)
         if pool:
-            _unpool(*map(as_images, (z, y, dy)), winners, as_images(dsums), axes=pool.axes, using=(formula, numbers))
+            _unpool(z, y, dy, winners, dsums, axes=pool.axes, using=(formula, numbers))
         else:
             _gradient(z, y, dy, dsums, using=(formula, numbers))
         return dsums
@@ -79,4 +78,4 @@ def finish(sums: Array, bias: Array, epilogue: Epilogue, context: Context) -> tu
 
 def add_bias_gradient(bias: Parameter | None, dsums: Array) -> None:
     if bias is not None:
-        _add_sums(dsums, 1.0, bias.grad, axis=(0, *range(2, dsums.ndim)))
+        _add_sums(dsums, bias.grad)

@@ -1,4 +1,4 @@
-"""The two methods of convolution, on whole batches of images with all their groups at once.
+"""The methods of convolution, on whole batches with all their groups at once.
 
 Each gives the bare sums, and a function from their gradient to those of the weight and the input.
 """
@@ -11,8 +11,9 @@ import numpy as np
 
 from ...backend import Array, array_module
 from ...devices import fft_module
-from ..geometry import ConvShape
-from .kernels import elementwise, empty
+from ...layers.tensors import Shape
+from ...layers.windows import Axis
+from .kernels import Windows, elementwise, empty
 
 Passes: TypeAlias = tuple[Array, Callable[[Array, bool], tuple[Array, Array]]]
 
@@ -20,11 +21,10 @@ KEPT_NUMBERS = 1 << 22  # a larger matrix of windows is made again for the backw
 MOST_TERMS = 64  # in a sum over channels or samples at one frequency. cuBLAS does the longer ones.
 
 _im2col = elementwise(
-    "im2col", "raw float32 x", "float32 out",  # (C, kh, kw, N, OH, OW)
+    "im2col", "raw float32 x", "float32 out",  # (C, taps, N, OH, OW)
     """
-    int row = rows.pixel(here[4], here[1]), col = cols.pixel(here[5], here[2]);
-    bool real = 0 <= row && row < x.shape()[2] && 0 <= col && col < x.shape()[3];
-    out = real ? at(x, here[3], here[0], row, col) : 0;
+    ptrdiff_t place[2 + RANK] = {here[2], here[0]};
+    out = window.pixel(&here[3], here[1], x.shape() + 2, place + 2) ? x[place] : 0;
     """,
 )  # fmt: skip
 
@@ -32,20 +32,19 @@ _col2im = elementwise(
     "col2im", "raw float32 shares", "float32 dx",  # each pixel collects its shares, so that none is written twice
     """
     float total = 0;
-    for (int u = 0; u < rows.kernel; u++) for (int v = 0; v < cols.kernel; v++) {
-        int row = rows.output(here[2], u, shares.shape()[4]), col = cols.output(here[3], v, shares.shape()[5]);
-        if (row >= 0 && col >= 0) total += at(shares, here[1], u, v, here[0], row, col);
+    for (int tap = 0; tap < TAPS; tap++) {
+        ptrdiff_t place[3 + RANK] = {here[1], tap, here[0]};
+        if (window.output(&here[2], tap, shares.shape() + 3, place + 3)) total += shares[place];
     }
     dx = total;
     """,
 )  # fmt: skip
 
 _lay_out = elementwise(
-    "lay_out", "raw float32 x, int32 top, int32 left, int32 down, int32 across", "float32 canvas",
+    "lay_out", "raw float32 x", "float32 canvas",
     """
-    int row = Axis{1, down, 1, -top}.output(here[2], 0, x.shape()[2]);
-    int col = Axis{1, across, 1, -left}.output(here[3], 0, x.shape()[3]);
-    canvas = row >= 0 && col >= 0 ? at(x, here[0], here[1], row, col) : 0;
+    ptrdiff_t place[2 + RANK] = {here[0], here[1]};
+    canvas = window.output(&here[2], 0, x.shape() + 2, place + 2) ? x[place] : 0;
     """,
 )  # fmt: skip
 
@@ -62,48 +61,69 @@ _mix = elementwise(
 )  # fmt: skip
 
 
-def workspace(shape: ConvShape, method: str) -> int:
+def workspace(x_shape: Shape, weight_shape: Shape, windows: Windows, groups: int, method: str) -> int:
     """About how many numbers of temporary memory it needs."""
-    samples, groups, channels, filters, grid, _ = shape
+    (samples, channels, *size), (filters, in_a_group, *kernel) = x_shape, weight_shape
     if method == "direct":
-        return samples * math.prod(grid.outputs) * groups * channels * grid.taps
-    return 3 * grid.pixels(*grid.outputs) * groups * (samples * (channels + filters) + filters * channels)
+        return samples * math.prod(windows.outputs) * channels * math.prod(kernel)
+    if method == "transposed":
+        return samples * math.prod(size) * groups * math.prod(weight_shape[1:])
+    pixels = math.prod(map(Axis.reach, windows.axes, windows.outputs))
+    return 3 * pixels * (samples * (channels + filters) + filters * in_a_group)
 
 
-def direct(shape: ConvShape, x: Array, weight: Array) -> Passes:
-    samples, groups, channels, filters, grid, _ = shape
-    stacked = (groups,) if groups > 1 else ()  # CuPy's product of two plain matrices never copies them
-    kernels, windows = weight.reshape(*stacked, filters, -1), (groups * channels, *grid.kernel, samples, *grid.outputs)
+def _stacked(array: Array, groups: int, axes: int = 1) -> Array:
+    """A matrix for each group, whose rows are the first ``axes``. CuPy's product of two plain ones copies nothing."""
+    return array.reshape(*[groups] * (groups > 1), math.prod(array.shape[:axes]) // groups, -1)
 
-    def im2col() -> Array:
-        return _im2col(x, empty(windows), axes=grid.axes).reshape(*stacked, channels * grid.taps, -1)
 
-    cols = im2col()
+def _columns(x: Array, windows: Windows, groups: int) -> Array:
+    shape = x.shape[1], math.prod(axis.kernel for axis in windows.axes), len(x), *windows.outputs
+    return _stacked(_im2col(x, empty(shape), axes=windows.axes), groups, 2)
+
+
+def _images(cols: Array, windows: Windows, shape: Shape) -> Array:
+    return _col2im(cols.reshape(shape[1], -1, shape[0], *windows.outputs), empty(shape), axes=windows.axes)
+
+
+def direct(x: Array, weight: Array, windows: Windows, groups: int) -> Passes:
+    kernels, cols = _stacked(weight, groups), _columns(x, windows, groups)
     sums, kept = kernels @ cols, cols if cols.size <= KEPT_NUMBERS else None
 
     def backward(dsums: Array, need_dx: bool) -> tuple[Array, Array]:
-        dmaps = dsums.swapaxes(0, 1).reshape(*stacked, filters, -1)
-        dweight = dmaps @ (im2col() if kept is None else kept).swapaxes(-1, -2)
-        if not need_dx:
-            return dweight, None
-        return dweight, _col2im((kernels.swapaxes(-1, -2) @ dmaps).reshape(windows), empty(x.shape), axes=grid.axes)
+        dmaps = _stacked(dsums.swapaxes(0, 1), groups)
+        dweight = dmaps @ (_columns(x, windows, groups) if kept is None else kept).swapaxes(-1, -2)
+        return dweight, _images(kernels.swapaxes(-1, -2) @ dmaps, windows, x.shape) if need_dx else None
 
-    return sums.reshape(-1, samples, *grid.outputs).swapaxes(0, 1), backward
+    return sums.reshape(-1, len(x), *windows.outputs).swapaxes(0, 1), backward
 
 
-def fft(shape: ConvShape, x: Array, weight: Array) -> Passes:
+def transposed(x: Array, weight: Array, windows: Windows, groups: int) -> Passes:
+    """The direct method's steps, the other way."""
+    kernels, maps = _stacked(weight, groups), _stacked(x.swapaxes(0, 1), groups)
+    mirror, shape = windows._replace(outputs=x.shape[2:]), (len(x), groups * weight.shape[1], *windows.outputs)
+
+    def backward(dsums: Array, need_dx: bool) -> tuple[Array, Array]:
+        cols = _columns(dsums, mirror, groups)
+        dx = (kernels @ cols).reshape(-1, len(x), *x.shape[2:]).swapaxes(0, 1) if need_dx else None
+        return maps @ cols.swapaxes(-1, -2), dx
+
+    return _images(kernels.swapaxes(-1, -2) @ maps, mirror, shape), backward
+
+
+def fft(x: Array, weight: Array, windows: Windows, groups: int) -> Passes:
     """The three equations of ``layers/fourier.py``."""
-    (samples, groups, channels, filters, grid, _), transforms = shape, fft_module(x)
-    _, strides, dilations, before, after = zip(*grid.axes)
-    size = [transforms.next_fast_len(sum(lengths)) for lengths in zip(before, grid.size, after)]
-    lengths = size[1:] if size[0] == 1 else size  # a signal is transformed along one axis
-    spectrum = size[0], size[1] // 2 + 1
+    samples, filters, channels, transforms = len(x), len(weight) // groups, weight.shape[1], fft_module(x)
+    kernel, strides, dilations, before, after = zip(*windows.axes)
+    size = [transforms.next_fast_len(sum(lengths)) for lengths in zip(before, x.shape[2:], after)]
+    spectrum, corner, ones = (*size[:-1], size[-1] // 2 + 1), (0,) * len(size), (1,) * len(size)
 
-    def to_spectra(values: Array, start: tuple[int, ...], spacing: tuple[int, ...]) -> Array:
-        return transforms.rfftn(_lay_out(values, *start, *spacing, empty((*values.shape[:2], *size))), lengths)
+    def to_spectra(values: Array, start: Shape, spacing: Shape) -> Array:
+        axes = tuple(Axis(1, step, 1, -at, 0) for at, step in zip(start, spacing))
+        return transforms.rfftn(_lay_out(values, empty((*values.shape[:2], *size)), axes=axes), size)
 
-    def to_pixels(spectra: Array, start: tuple[int, ...], spacing: tuple[int, ...], counts: tuple[int, ...]) -> Array:
-        canvas = transforms.irfftn(spectra, lengths, norm="forward", overwrite_x=True)  # mix has divided already
+    def to_pixels(spectra: Array, start: Shape, spacing: Shape, counts: Shape) -> Array:
+        canvas = transforms.irfftn(spectra, size, norm="forward", overwrite_x=True)  # mix has divided already
         return canvas[..., *(slice(at, at + count * step, step) for at, step, count in zip(start, spacing, counts))]
 
     def by_group(spectra: Array) -> Array:
@@ -116,17 +136,17 @@ def fft(shape: ConvShape, x: Array, weight: Array) -> Passes:
         else:
             out[...] = array_module(a).einsum("giku,gjku->giju", a, b.conj() if conjugate else b) / math.prod(size)
 
-    X = by_group(to_spectra(x, before, (1, 1)))
-    W = to_spectra(weight, (0, 0), dilations).reshape(groups, filters, channels, -1)
+    X = by_group(to_spectra(x, before, ones))
+    W = to_spectra(weight, corner, dilations).reshape(groups, filters, channels, -1)
     mix(X, W, True, by_group(Y := empty((samples, groups * filters, *spectrum), np.complex64)))
 
     def backward(dsums: Array, need_dx: bool) -> tuple[Array, Array]:
-        dY, dW = by_group(to_spectra(dsums, (0, 0), strides)), empty((*weight.shape[:2], *spectrum), np.complex64)
+        dY, dW = by_group(to_spectra(dsums, corner, strides)), empty((*weight.shape[:2], *spectrum), np.complex64)
         mix(X.swapaxes(1, 2), dY.swapaxes(1, 2), True, dW.reshape(W.shape).swapaxes(1, 2))
-        dweight = to_pixels(dW, (0, 0), dilations, grid.kernel)
+        dweight = to_pixels(dW, corner, dilations, kernel)
         if not need_dx:
             return dweight, None
         mix(dY, W.swapaxes(1, 2), False, by_group(dX := empty((*x.shape[:2], *spectrum), np.complex64)))
-        return dweight, to_pixels(dX, before, (1, 1), grid.size)
+        return dweight, to_pixels(dX, before, ones, x.shape[2:])
 
-    return to_pixels(Y, (0, 0), strides, grid.outputs), backward
+    return to_pixels(Y, corner, strides, windows.outputs), backward

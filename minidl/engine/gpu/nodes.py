@@ -1,5 +1,6 @@
 """The GPU's nodes for products, pools and formulas."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,25 +10,37 @@ from ...layers.pieces import GPU_NUMBERS
 from ...layers.tensors import Shape, checked_dy
 from .. import outliers
 from ..auto import METHODS
-from ..geometry import MANY_WINDOWS, conv_shape, grid_of, windows_per_pixel
+from ..geometry import MANY_WINDOWS, windows_per_pixel
 from ..nodes import Context, Epilogue, Node, Result, epilogue_of
 from ..tracing import tracer
 from . import methods
 from .epilogue import add_bias_gradient, finish
-from .kernels import as_images, values
+from .kernels import Windows, elementwise, empty, values, windows_of
+
+_MEAN = """
+double total = 0;
+for (int tap = 0; tap < TAPS; tap++) {
+    ptrdiff_t place[2 + RANK] = {here[0], here[1]};
+    if (window.PLACE(&here[2], tap, x.shape() + 2, place + 2)) total += x[place];
+}
+y = total / TAPS;
+"""
+_mean = elementwise("mean", "raw float32 x", "float32 y", _MEAN.replace("PLACE", "pixel"))
+_unmean = elementwise("unmean", "raw float32 x", "float32 y", _MEAN.replace("PLACE", "output"))
 
 
 def convolution(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node | None:
     """``None`` also if the work must be cut into pieces, as the plain layers do."""
-    asked = method = next(METHODS[kind] for kind in type(layer).__mro__ if kind in METHODS)
-    if not (shape := conv_shape(layer, shapes[0])):
-        return None
+    window, y_shape = layer.window, layer.output_shape(shapes[0], layer.window)
+    asked = method = next((METHODS[kind] for kind in type(layer).__mro__ if kind in METHODS), "transposed")
+    how, expected = (Windows(tuple(window.axes), y_shape[2:]), layer.groups), (layer.weight_shape(window), y_shape[1:2])
+    workspace = functools.partial(methods.workspace, shapes[0], expected[0], *how)
     if asked == "auto":
-        many = windows_per_pixel(shape.grid.axes) >= MANY_WINDOWS
-        method = "fft" if many and methods.workspace(shape, "direct") > methods.KEPT_NUMBERS else "direct"
-    axes, filters = slice(2 - len(shapes[0]), None), layer.out_channels  # a signal has only the second
-    epilogue = epilogue_of(following, lambda pool: grid_of(pool, (1, 1, *shape.grid.outputs[axes])))
-    expected = (filters, shape.channels, *shape.grid.kernel[axes]), (filters,)
+        many = windows_per_pixel(window.axes) >= MANY_WINDOWS
+        method = "fft" if many and workspace("direct") > methods.KEPT_NUMBERS else "direct"
+    if workspace(method) > GPU_NUMBERS or len(window.axes) > 3:  # which is as many as cuFFT takes
+        return None
+    epilogue = epilogue_of(following, lambda pool: windows_of(pool, y_shape))
 
     def run(context: Context, x: Array) -> Result | None:
         tensors = values(x, *zip((layer.weight, layer.bias), expected))
@@ -35,21 +48,21 @@ def convolution(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -
         if not tensors or (guarded and not outliers.has_no_outlier(x)):
             return None
         weight = context.kept(tensors[0])
-        sums, method_back = getattr(methods, method)(shape, as_images(x), as_images(weight))
-        y, epilogue_back = finish(sums if x.ndim == 4 else sums[:, :, 0], tensors[1], epilogue, context)
+        sums, method_back = getattr(methods, method)(x, weight, *how)
+        y, epilogue_back = finish(sums, tensors[1], epilogue, context)
 
         def backward(dy: Array, need_dx: bool) -> Array:
             dsums = epilogue_back(checked_dy(dy, y.shape, y))
             if guarded and outliers.has_outlier_gradient(dsums):
                 return Conv.backward(layer, dsums, (x, weight))
             add_bias_gradient(layer.bias, dsums)
-            dweight, dx = method_back(as_images(dsums), need_dx)
+            dweight, dx = method_back(dsums, need_dx)
             layer.weight.grad += dweight.reshape(weight.shape)
-            return None if dx is None else dx.reshape(x.shape)
+            return dx
 
         return Result(y, backward)
 
-    return Node(run, epilogue.layers, method) if methods.workspace(shape, method) <= GPU_NUMBERS else None
+    return Node(run, epilogue.layers, method if method != "transposed" else "")
 
 
 def affine(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node | None:
@@ -74,11 +87,18 @@ def affine(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Nod
 
 
 def max_pool(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node | None:
-    grid = grid_of(layer, shapes[0])
-    if not grid or max(grid.size) > 1 << 30:  # a place along one axis is a 32-bit number
-        return None
-    epilogue = epilogue_of(following)._replace(pool=grid)
+    epilogue = epilogue_of(following)._replace(pool=windows_of(layer, shapes[0]))
     return _just(epilogue, shapes, epilogue.layers - 1)
+
+
+def avg_pool(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node:
+    axes, outputs = windows_of(layer, shapes[0])
+
+    def run(context: Context, x: Array) -> Result:
+        y = _mean(x, empty((*x.shape[:2], *outputs)), axes=axes)
+        return Result(y, lambda dy, need_dx: _unmean(checked_dy(dy, y.shape, y), empty(shapes[0]), axes=axes))
+
+    return Node(run)
 
 
 def activation(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node | None:

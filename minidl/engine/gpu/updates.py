@@ -46,8 +46,9 @@ def _on_table(name: str, inputs: str, outputs: str, loop: str, code: str) -> Any
 _EACH = "long long j = i;"
 
 _update = _on_table(
-    "update", "", "", _EACH,
+    "update", "raw int64 good, int64 step", "", _EACH,
     """
+    if (step >= 0 && good[0] <= step) continue;
     auto old = [&](int k) { return k + 1 < width ? number(k) : 0.f; };
     Outputs updated = FORMULA(old(0), old(1), old(2), old(3), old(4), old(5), old(6), old(7));
     for (int k = 0; k < sizeof(Outputs) / sizeof(float); k++) number(k) = updated.each[k];
@@ -70,11 +71,15 @@ def can_update(rows: Sequence[Sequence[Array]]) -> bool:
     return table_of(list(itertools.chain(*rows)), len(rows[0])) is not None
 
 
-def update(formula: Formula, numbers: Sequence[float], rows: Sequence[Sequence[Array]]) -> None:
-    """Each row is a parameter's value, gradient and state."""
+def update(
+    formula: Formula, numbers: Sequence[float], rows: Sequence[Sequence[Array]], good: Array = None, step: int = -1
+) -> None:
+    """Each row is a parameter's value, gradient and state. A ``step`` past the count of ``good`` ones is skipped."""
     table = table_of(list(itertools.chain(*rows)), len(rows[0]))
     assert table
-    _update(table.rows, table.width, using=(formula, numbers), size=table.total)
+    _update(
+        table.rows, table.width, table.rows if good is None else good, step, using=(formula, numbers), size=table.total
+    )
 
 
 def table_of(arrays: Sequence[Array], each: int = 1) -> Table | None:

@@ -51,6 +51,29 @@ def test_convolution(kind, case, random, monkeypatch):
     agree(dl.Sequential(layer, *endings[case % (4 if kind is dl.Conv else 1)]), x, random)
 
 
+@pytest.mark.parametrize("kind", [dl.Conv, dl.FFTConv, dl.ConvTranspose])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_any_number_of_axes(kind, rank):
+    kernel, stride, padding, size = ((3, 2, 2)[:rank], (2, 1, 2)[:rank], (1, 0, 1)[:rank], (9, 6, 5)[:rank])
+    more = {"output_padding": (1, 0, 1)[:rank]} if kind is dl.ConvTranspose else {"dilation": (1, 2, 1)[:rank]}
+    conv = kind(4, 6, kernel, stride=stride, padding=padding, groups=1 + rank % 2, **more)
+    pools = dl.MaxPool(kernel, stride=1, padding=padding), dl.AvgPool(kernel, stride=stride, padding=padding)
+    agree(dl.Sequential(conv, *pools), normal(3, 4, *size), np.random.default_rng(rank))
+
+
+@pytest.mark.parametrize("channels", [1, 32])
+def test_a_channels_sums_have_threads_enough_to_fill_a_card(channels, monkeypatch):
+    def launch(kernel, *given, **named):
+        threads[kernel.name] = np.size(given[-1])
+        return kernel(*given, **named)
+
+    threads, x = {}, normal(1, channels, 300, 300 // channels)
+    monkeypatch.setattr(dl.engine.gpu.kernels, "launch", launch)
+    net = dl.Sequential(dl.BatchNorm(channels), dl.Conv(channels, channels, 1))
+    agree(net, x, np.random.default_rng(0))
+    assert [count for name, count in threads.items() if name.endswith("_shares")] == [1 << 16] * 3
+
+
 @pytest.mark.seeds
 def test_max_pool(case, random):
     kernel = two(random, 1, 3)
@@ -130,14 +153,15 @@ def test_an_update(make, spoil):
 @pytest.mark.parametrize("place, value, power", [(0, np.nan, 1), (-1, -np.inf, 1), (updates.FLAGS + 5, 1e20, 2)])
 def test_the_finite_check_keeps_the_last_good_step(place, value, power, plain):
     arrays = [dl.to_device(np.zeros(size, np.float32), "cuda") for size in (3, 2 * updates.FLAGS + 7, 1)]
-    check, loss = dl.engine.FiniteCheck(arrays), dl.to_device(np.zeros(()), "cuda")
+    check, loss = dl.engine.FiniteCheck(arrays, arrays), dl.to_device(np.zeros(()), "cuda")
     for step in range(4):
         for array in arrays:
             array[...] = step + 1
         arrays[1][place] = value if step == 2 else step + 1
         with dl.engine.switched_off(plain):
             check.look(arrays, power)
-            check.end_step(loss, arrays)
+            check.count(loss)
+            check.keep(arrays)
     assert int(check.good) == 2 and all((kept == 2).all() for kept in check.copies)
 
 

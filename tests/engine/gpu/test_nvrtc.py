@@ -13,6 +13,7 @@ import minidl as dl
 
 def train_with_every_kernel():
     first = dl.Conv(1, 2, 3, padding=1), dl.MaxPool(2), dl.Conv(2, 2, 1), dl.FFTConv(2, 2, 3), dl.BatchNorm(2)
+    first += (dl.AvgPool(1),)
     net = dl.Sequential(*first, dl.Flatten(), dl.Affine(8, 3)).to("cuda")
     for optimizer in dl.Adam(net.parameters()), dl.SGD(net.parameters(), 0.1):
         dl.fit(net, optimizer, small_data(), epochs=1, progress=False)
@@ -29,7 +30,9 @@ def test_every_kernel_compiles(emulator):
         if (found := re.search(r"void minidl_(\w+)\(", source))
     }
     code = "".join(path.read_text("utf-8") for path in (ROOT / "minidl" / "engine" / "gpu").glob("*.py"))
-    assert made.keys() == set(re.findall(r'(?:elementwise|two_sums|_on_table)\(\s*"(\w+)"', code))
+    names = re.findall(r'(elementwise|two_sums|_on_table|channel_sums)\(\s*"(\w+)"', code)
+    shares = {f"{name}_shares" for kind, name in names if kind == "channel_sums"}
+    assert made.keys() == {name for _, name in names} | shares
     cupy = Path(sys.modules["cupy"].__file__).parent / "_core" / "include"
     includes = (
         cupy,
