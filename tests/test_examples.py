@@ -1,4 +1,5 @@
 import io
+import re
 import runpy
 import sys
 
@@ -274,3 +275,15 @@ def test_a_spoilt_file_is_named_and_the_rest_go_on(run, tmp_path, monkeypatch, c
     with pytest.raises(SystemExit, match=r"1 file.*\n.*empty.jpg"):
         run("predict.py pets-model.safetensors pets/red")
     assert capsys.readouterr().out.count(": red (") == 5
+
+
+def test_the_notebook(tmp_path):
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    notebook = nbformat.read(ROOT / "examples" / "first_hour.ipynb", 4)
+    assert not any(cell.get("outputs") for cell in notebook.cells)
+    outputs = [output for cell in nbclient.execute(notebook, tmp_path).cells for output in cell.get("outputs", [])]
+    text = "".join(output.get("text") or output.data["text/plain"] for output in outputs)
+    assert sum("image/png" in output.get("data", ()) for output in outputs) == 5
+    assert float(re.search(r"largest difference: (\S+)", text)[1]) < 1e-5
+    assert text.index("Swish: ") < text.index("gradcheck passed for Swish")
+    assert float(re.search(r"test accuracy: (\S+)%", text)[1]) > 98
