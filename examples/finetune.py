@@ -14,7 +14,6 @@ from minidl.data import photos
 
 WEIGHTS = "timm/resnet18.a1_in1k"
 BY_HAND = f"get https://huggingface.co/{WEIGHTS}/resolve/main/model.safetensors, and give it with --weights FILE"
-CROP = 0.875
 HEAD_STEPS = 1000  # at least, however few the photos are
 
 
@@ -41,7 +40,7 @@ def pretrained(path):
 
 def read_data(args, features):
     """For the train and the held-out part: its photos, which stay on the disk, and their features."""
-    read, parts = functools.partial(dl.data.read_photo, crop=CROP, white=args.white), []
+    read, parts = functools.partial(dl.data.read_photo, white=args.white), []
     for files in photos.on_disk(args.folder, read):
         if files is not None and files.y is not None:
             x, faults = photos.read_each(files.x, read, features)
@@ -78,7 +77,7 @@ def finetune(args):
     # 3. A new head learns the classes from those features.
     net["fc"] = head = dl.Affine(512, len(data.classes)).to(args.device)
     train(head, examples, max(10, HEAD_STEPS // math.ceil(len(data) / 64)), 64, 0.01, progress=False)
-    model = dl.models.for_photos(net, crop=CROP)
+    model = dl.models.for_photos(net)
     model.notes |= {"white": args.white} if args.white else {}
 
     # 4. On request, all layers then learn a little. A head that started at random would have spoilt them.
