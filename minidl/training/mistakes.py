@@ -52,9 +52,10 @@ def check_optimizer(net: Layer, optimizer: Optimizer) -> None:
 
 
 def check_loss(net: Layer, loss: Loss) -> None:
-    if _ends_in(layers.Sigmoid, net, REARRANGING) and "sigmoid_loss" in (
-        str(value) for _, value in settings_in(loss, "loss")
-    ):
+    if not callable(loss):
+        raise TypeError(f"loss must be a function, got {loss!r}")
+    names = (str(value) for _, value in settings_in(loss, "loss"))
+    if _ends_in(layers.Sigmoid, net, REARRANGING) and "sigmoid_loss" in names:
         raise ValueError(
             "the net ends in Sigmoid(), but sigmoid_loss applies its own: leave that layer out, "
             "and apply it to the outputs when you need probabilities"

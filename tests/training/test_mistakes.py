@@ -42,6 +42,15 @@ def test_the_sigmoid_twice(ending):
     assert dl.evaluate(net, data, loss=dl.mse_loss).loss < 1
 
 
+@pytest.mark.parametrize("loss", ["binary_crossentropy", None])
+def test_a_loss_that_is_no_function(loss):
+    net, data = dl.Sequential(dl.Affine(2, 1), dl.Sigmoid()), dl.Dataset(normal(2, 2), [[0], [1]])
+    with pytest.raises(TypeError, match="loss must be a function"):
+        dl.fit(net, dl.Adam(net.parameters()), data, loss=loss, **ONCE)
+    with pytest.raises(TypeError, match="loss must be a function"):
+        dl.evaluate(net, data, loss=loss)
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_spent_schedule(capsys):
     net = small_net()
