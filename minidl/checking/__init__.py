@@ -7,6 +7,7 @@ from typing import Any
 
 from ..backend import Array
 from ..devices import device_of, move, on_its_device
+from ..engine import is_built_in
 from ..layers.base import Layer, checked_forward
 from ..layers.tracing import duplicate, trace
 from ..randomness import replayed
@@ -79,7 +80,7 @@ def _accidents(net: Layer, x: Any) -> list[str]:
     bare = bare_arrays(net, "f")
     notes = [f"{name} is an array and not a Parameter, so it never trains and is not saved" for name in bare]
     innermost = [layer for _, layer in [("", net), *net.sublayers()] if layer.tensors() and not layer.sublayers()]
-    on_purpose = any(type(layer).__module__.startswith("minidl.") for layer in innermost)  # these start as float32
+    on_purpose = any(map(is_built_in, innermost))  # these start as float32
     on_purpose = on_purpose and not any(tensor.value.dtype == "float32" for tensor in net.tensors().values())
     cause = None if on_purpose else widening_layer(net, x)
     return [*notes, f"{cause}. In a float32 net, that slows all the layers after it"] if cause else notes

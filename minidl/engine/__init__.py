@@ -10,7 +10,7 @@ from .formula import NoFormula
 from .gpu.finite_check import FiniteCheck
 from .interrupts import before_ctrl_c
 from .matching import match_scores
-from .originals import is_elementwise, is_original
+from .originals import is_built_in, is_elementwise, is_original
 from .outliers import in_fit_step
 from .plan import uncompiled
 from .policy import as_one_job, switched_off
@@ -19,6 +19,6 @@ from .tracing import Activation
 
 __all__ = [
     "Activation", "AutoConv", "Compiled", "FiniteCheck", "InJob", "NoFormula", "add_loss", "as_one_job",
-    "before_ctrl_c", "compile", "core_sharers", "for_inference", "in_fit_step", "is_elementwise", "is_original",
-    "match_scores", "on_all_cores", "step", "switched_off", "uncompiled", "usable_cores",
+    "before_ctrl_c", "compile", "core_sharers", "for_inference", "in_fit_step", "is_built_in", "is_elementwise",
+    "is_original", "match_scores", "on_all_cores", "step", "switched_off", "uncompiled", "usable_cores",
 ]  # fmt: skip

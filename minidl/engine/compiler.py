@@ -34,6 +34,7 @@ class Compiled(Wrapper):
 
     __slots__ = ("_plan",)  # which is then neither copied nor searched for arrays
     classes, input_shape, notes = map(_of_the_net, ("classes", "input_shape", "notes"))
+    _context = Context()
 
     def __init__(self, net: Layer):
         self.net = net
@@ -42,7 +43,7 @@ class Compiled(Wrapper):
         return vars(self)
 
     def forward(self, x: Array) -> tuple[Array, Any]:
-        return as_cache(self._run(self._current_plan(), x, self._context()), self.net)
+        return as_cache(self._run(self._current_plan(), x, self._context), self.net)
 
     def backward(self, dy: Array, cache: Any) -> Array:
         return checked_cache(cache, self.net)(dy, True)
@@ -57,7 +58,7 @@ class Compiled(Wrapper):
             return super().__call__(x)
         if (plan := self._current_plan()).own_code:
             return self.net(x)  # which may have a __call__ of its own
-        return evaluating.call(self._run, plan, x, self._context()._replace(backward=False)).y
+        return evaluating.call(self._run, plan, x, self._context._replace(backward=False)).y
 
     def _current_plan(self) -> Plan:
         plan = getattr(self, "_plan", None)
@@ -66,21 +67,14 @@ class Compiled(Wrapper):
         return plan
 
     def _run(self, plan: Plan, x: Array, context: Context) -> Result:
-        if (
-            getattr(x, "dtype", None) == "uint8"
-            and isinstance(self.net, Sequential)
-            and not plan.own_code
-            and self.net.tensors()
-        ):
+        guards_pixels = isinstance(self.net, Sequential) and not plan.own_code  # as its own forward would
+        if guards_pixels and getattr(x, "dtype", None) == "uint8" and self.net.tensors():
             raise errors.raw_pixels(x)
         allowed, at_once = self._allows(x), context.backward_first or not context.backward
         can_tape = type(x) is np.ndarray and (x.dtype == np.float32 or x.dtype.kind == "i") and not plan.own_code
         if allowed and at_once and can_tape and (cpu := policy.backend("cpu")):
             return cpu.forward(plan, x, context)
         return run.forward(plan, x, context, allowed)
-
-    def _context(self) -> Context:
-        return Context()
 
     def _allows(self, x: Array) -> bool:
         return not policy.is_off()
@@ -111,10 +105,7 @@ class InJob(Compiled):
     """
 
     def __init__(self, net: Layer, several: bool = False):
-        self.net, self._fixed = uncompiled(net), Context(prepared={} if several else None, backward_first=True)
-
-    def _context(self) -> Context:
-        return self._fixed
+        self.net, self._context = uncompiled(net), Context(prepared={} if several else None, backward_first=True)
 
     def _allows(self, x: Array) -> bool:
         return policy.allows(spec_of(x)[0])

@@ -89,9 +89,8 @@ def _sample_of_sizes(x: Array, peak: float) -> Array:
     if x.flags.c_contiguous and not on_gpu(x):
         sizes = np.abs(x.take(_spots(x.size)))
     else:
-        sizes = np.abs(
-            to_numpy(x[tuple(move(axis, device_of(x)) for axis in np.unravel_index(_spots(x.size), x.shape))])
-        )
+        index = tuple(move(axis, device_of(x)) for axis in np.unravel_index(_spots(x.size), x.shape))
+        sizes = np.abs(to_numpy(x[index]))
     sizes.sort()
     sizes = sizes[sizes.searchsorted(0, "right") : sizes.searchsorted(sizes.dtype.type(peak))]
     return sizes if len(sizes) >= 32 else [sizes.min(initial=1)]

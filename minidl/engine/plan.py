@@ -4,7 +4,6 @@ Containers vanish. Operation ``i`` reads some *slots* and fills slot ``i + 1``, 
 """
 
 import collections
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -191,26 +190,18 @@ def _why_not_these(layer: Layer, specs: tuple[Spec, ...]) -> str:
 
 
 def plain_node(operation: Operation, why: str) -> Node:
-    layer = operation.layer
+    layer, kind = operation.layer, None if operation.own_code else type(operation.layer)
 
-    def run(context: Context, x: Array) -> Result:
-        y, cache = checked_forward(layer, x)
+    def run(context: Context, *inputs: Array) -> Result:
+        context.forbid_tape()  # which cannot repeat plain code
+        if kind in (Concat, Product):
+            y, cache = layer.join(inputs)
+            return Result(y, lambda dy, need_dx: layer.split(checked_dy(dy, y.shape, y), cache))
+        if kind in (Residual, ResNetBlock):
+            body, shortcut = layer.terms(*inputs)
+            y = body + shortcut
+            return Result(y, lambda dy, need_dx: [checked_dy(dy, y.shape, y)] * 2)
+        y, cache = checked_forward(layer, *inputs)
         return Result(y, lambda dy, need_dx: (layer.backward if need_dx else layer.backward_params)(dy, cache))
 
-    def join(context: Context, *outputs: Array) -> Result:
-        y, cache = layer.join(outputs)
-        return Result(y, lambda dy, need_dx: layer.split(checked_dy(dy, y.shape, y), cache))
-
-    def add(context: Context, *outputs: Array) -> Result:
-        body, shortcut = layer.terms(*outputs)
-        y = body + shortcut
-        return Result(y, lambda dy, need_dx: [checked_dy(dy, y.shape, y)] * 2)
-
-    joins = {} if operation.own_code else {Concat: join, Product: join, Residual: add, ResNetBlock: add}
-
-    def unrecorded(context: Context, *inputs: Array) -> Result:
-        context.forbid_tape()  # which cannot repeat plain code
-        return work(context, *inputs)
-
-    work: Callable[..., Result] = joins.get(type(layer), run)
-    return Node(unrecorded, why_plain=why)
+    return Node(run, why_plain=why)

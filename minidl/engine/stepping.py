@@ -9,7 +9,7 @@ from ..devices import on_its_device
 from ..optim import Optimizer
 from . import policy
 from .formula import FLOAT, NoFormula
-from .originals import is_built_in, why_own_code
+from .originals import why_own_code
 from .plan import spec_of
 from .tracing import update_formula
 
@@ -64,7 +64,7 @@ def step(optimizer: Optimizer, check: Callable[[float], None] | None = None, wat
 def _is_formula(optimizer: Optimizer) -> bool:
     """Only ``update`` is traced, so the rest of a step must be the base class's. The plan has looked for edits."""
     steps = (getattr(type(optimizer), name) is getattr(Optimizer, name) for name in ("step", "zero_grad", "arrays"))
-    return not why_own_code(optimizer) and (is_built_in(optimizer) or all(steps))
+    return not why_own_code(optimizer) and all(steps)
 
 
 @on_its_device

@@ -36,10 +36,8 @@ def summary(net: Layer, input_shape: Sequence[int], batch_size: int) -> str:
         if id(visit) in labels:
             return labels[id(visit)]
         for holder in (each for each in visits if is_elementwise(each.layer) and id(each) in labels):
-            if any(
-                visit.layer is member for _, member in holder.layer.sublayers()
-            ):  # its code is part of that layer's formula
-                return labels[id(holder)]
+            if any(visit.layer is member for _, member in holder.layer.sublayers()):
+                return labels[id(holder)]  # its code is part of that layer's formula
         return _label(visit, Node(print, why_plain=INSIDE), False, batch_size)
 
     return table(net, visits, label)

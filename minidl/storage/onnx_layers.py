@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import errors, layers
 from ..backend import Array
-from ..engine import Activation, uncompiled
+from ..engine import Activation, is_built_in, uncompiled
 from ..layers.mode import evaluating
 from ..layers.spectral import _with_mirror
 from ..layers.windows import Padding
@@ -63,7 +63,7 @@ def _nodes(graph: Graph, layer: Any, x: str, sample: Array, y_shape: tuple[int, 
     def transposed(x: str, order: Sequence[int]) -> str:
         return x if list(order) == sorted(order) else node("Transpose", x, perm=list(map(int, order)))
 
-    match layer if type(layer).__module__.startswith("minidl.") else None:
+    match layer if is_built_in(layer) else None:
         case layers.Dropout():
             return x
         case layers.ReLU() | layers.Sigmoid():

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..backend import Array, to_numpy
 from ..classes import name_outputs
+from ..engine import is_built_in
 from ..layers.base import Layer
 from ..layers.state import matching_state
 from ..layers.tensors import Parameter
@@ -21,7 +22,7 @@ from ..storage import OPTIMIZER, model_header, model_state, warn_of_bare_arrays
 from ..storage.architecture import with_defaults
 from ..storage.files import VERSION, PathLike, as_json, check_writable, reading, write
 from .best import Best
-from .identity import OPTIONS, describe_optimizer, difference
+from .identity import describe_optimizer, difference
 from .metrics import Record
 from .settings import settings_in
 
@@ -56,7 +57,7 @@ class Checkpoint:
 
     def _present_settings(self) -> dict[str, Any]:
         holders = dict(self.functions)
-        if type(self.optimizer) not in OPTIONS:  # a user's own
+        if not is_built_in(self.optimizer):
             own = {name: value for name, value in vars(self.optimizer).items() if name not in SAVED}
             holders |= {"the optimizer": types.SimpleNamespace(**own), "update": type(self.optimizer).update}
         return as_json(dict(pair for name, holder in holders.items() for pair in settings_in(holder, name)))

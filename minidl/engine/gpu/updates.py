@@ -38,9 +38,7 @@ def _on_table(name: str, inputs: str, outputs: str, loop: str, code: str) -> Any
     long long offset = j - (row ? table[(row - 1) * width] : 0);
     auto number = [&](int k) -> float& { return reinterpret_cast<float*>(table[row * width + 1 + k])[offset]; };
     """
-    return elementwise(
-        name, f"raw int64 table, int32 width, {inputs}".rstrip(", "), outputs, f"{loop} {{ {find} {code} }}"
-    )
+    return elementwise(name, f"raw int64 table, int32 width, {inputs}", outputs, f"{loop} {{ {find} {code} }}")
 
 
 _EACH = "long long j = i;"
