@@ -9,9 +9,7 @@ import numpy as np
 from . import engine
 from .backend import Array, array_module
 from .devices import device_of, on_its_device
-from .layers import convolution
-from .layers.convolution import Conv
-from .layers.fourier import FFTConv
+from .layers import Conv, FFTConv, convolution
 from .layers.initial import rebuilding
 from .layers.windows import Window, pad, unpad
 from .validation import Size, as_numbers, require_int

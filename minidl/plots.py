@@ -13,9 +13,7 @@ from .backend import Array, to_numpy
 from .classes import matched, output_names
 from .data.dataset import Dataset
 from .errors import require_channels_first
-from .layers.base import Layer
-from .layers.convolution import Conv
-from .layers.transposed import ConvTranspose
+from .layers import Conv, ConvTranspose, Layer
 from .losses import softmax
 from .storage.files import PathLike
 from .targets import check_labels

@@ -65,7 +65,7 @@ def gradcheck(subject: Layer | Callable[..., Any], x: Array, target: Array = Non
 def _check_inside_out(name: str, layer: Layer, x: Any) -> Report:
     """Children go first, each with the input that it really gets, so that a fault is blamed on the innermost layer."""
     watched, x = duplicate(layer), widened(layer, x)
-    for visit in trace([("", watched), *watched.sublayers()], lambda: checked_forward(watched, x)):
+    for visit in trace(watched, lambda: checked_forward(watched, x)):
         types = [getattr(part, "dtype", None) for part in parts(visit.x)]
         if visit.name and all(each is not None and (each == "float64" or each.kind in "biu") for each in types):
             where = f"layer {visit.name}, {type(visit.layer).__name__}"

@@ -26,7 +26,7 @@ def widening_layer(net: Layer, x: Any) -> str | None:
     visits = []
     with contextlib.suppress(Exception), switched_off():  # a layer may refuse float32, or may not be copied
         net, x = duplicate(net), packed_like(x, (a.astype("float32" if _is_float64(a) else a.dtype) for a in parts(x)))
-        visits = trace([("", net), *net.sublayers()], lambda: replayed(checked_forward, net, x))
+        visits = trace(net, lambda: replayed(checked_forward, net, x))
     for name, layer, given, made, _ in visits:
         if any(map(_is_float64, parts(made))) and not any(map(_is_float64, parts(given))):
             wide = [key for key, tensor in layer.tensors().items() if _is_float64(tensor.value)]
@@ -42,7 +42,7 @@ def random_in_eval_mode(net: Layer, x: Any) -> list[str]:
         seed(number)
         twin = duplicate(net)
         with contextlib.suppress(Exception):  # a layer may be only for training
-            runs.append(trace([("", twin), *twin.sublayers()], functools.partial(twin, copy.deepcopy(x))))
+            runs.append(trace(twin, functools.partial(twin, copy.deepcopy(x))))
     for first, second in zip(*runs) if len(runs) == 2 else ():
         if [to_numpy(a).tobytes() for a in arrays_in(first.y)] != [to_numpy(a).tobytes() for a in arrays_in(second.y)]:
             what = f"layer {first.name}, " * bool(first.name) + type(first.layer).__name__

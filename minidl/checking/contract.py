@@ -67,9 +67,8 @@ def _gradients(
             dx = getattr(trial.layer, method)(dy, cache)
         except ValueError as error:
             for name, parameter in trial.parameters.items():  # NumPy's message for += lists the shapes
-                if f"{parameter.value.shape}{parameter.value.shape[::-1]}".replace(" ", "") in str(error).replace(
-                    " ", ""
-                ):
+                both_ways = f"{parameter.value.shape}{parameter.value.shape[::-1]}"
+                if both_ways.replace(" ", "") in str(error).replace(" ", ""):
                     raise GradientError(f"what is added to {name}.grad is transposed: {error}") from error
             raise
 

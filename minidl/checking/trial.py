@@ -40,7 +40,7 @@ class LossLayer(Layer):
 
 
 def is_several(item: Any) -> bool:
-    return isinstance(item, tuple) and bool(item) and all(hasattr(part, "shape") and part.ndim for part in item[:1])
+    return isinstance(item, tuple) and bool(item) and getattr(item[0], "ndim", 0) > 0
 
 
 def parts(item: Any) -> tuple[Array, ...]:
@@ -63,9 +63,8 @@ def widened(layer: Layer, x: Any) -> Any:
     def outputs(arrays: list[Array]) -> list[Array] | None:
         with contextlib.suppress(TypeError, ValueError, IndexError), np.errstate(all="ignore"):
             seed(0)
-            return [
-                to_numpy(y) for y in parts(checked_forward(duplicate(layer), packed_like(x, copy.deepcopy(arrays)))[0])
-            ]
+            y, _ = checked_forward(duplicate(layer), packed_like(x, copy.deepcopy(arrays)))
+            return list(map(to_numpy, parts(y)))
         return None
 
     def is_looked_up(i: int) -> bool:
@@ -121,9 +120,7 @@ class Trial:
     def fresh_dy(self, times: int = 1) -> Any:
         shapes = [part.shape for part in parts(self.outputs)]
         pieces = np.split(times * self.dy.ravel(), np.cumsum([math.prod(shape) for shape in shapes])[:-1])
-        return packed_like(
-            self.outputs, (self.device_copy(piece.reshape(shape)) for piece, shape in zip(pieces, shapes))
-        )
+        return packed_like(self.outputs, map(self.device_copy, map(np.reshape, pieces, shapes)))
 
     def forward(self, x: Array, draws: int = 0) -> tuple[Array, Any]:
         """``layer.forward``, always from the same buffers and with the same random draws."""

@@ -80,11 +80,9 @@ class RandomAffine:
         flip: bool | str = False,
         move_targets: bool | str = True,
     ):
-        self.degrees, self.shift, self.scale = (
-            require_float("degrees", degrees),
-            require_float("shift", shift),
-            require_float("scale", scale),
-        )
+        self.degrees = require_float("degrees", degrees)
+        self.shift = require_float("shift", shift)
+        self.scale = require_float("scale", scale)
         self.flip, self.move_targets = flip, move_targets
         if flip not in tuple(FLIPS):
             raise ValueError(f'flip must be True for left and right, "vertical", "both" or False, got {flip!r}')

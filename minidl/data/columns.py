@@ -52,11 +52,8 @@ def find_columns(names: list[str], label: str | None) -> tuple[list[int], list[i
         )
     if len({re.sub(r"[\d.]+", "#", names[i]) for i in pixels}) == 1:
         pixels = _in_order(names, pixels)
-    if (
-        not (label or labels)
-        and is_square(len(pixels) - 1)
-        and len({re.sub(r"\d.*", "", names[i]) for i in pixels}) == 1
-    ):
+    one_family = len({re.sub(r"\d.*", "", names[i]) for i in pixels}) == 1
+    if not (label or labels) and one_family and is_square(len(pixels) - 1):
         return pixels, [min(pixels), max(pixels)]
     if not is_square(len(pixels)):
         raise ValueError(

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, on_gpu, to_numpy
-from ..devices import device_of, move, on_its_device, resolve_device, using
+from ..backend import Array, device_for, on_gpu, to_numpy
+from ..devices import device_of, move, on_its_device, resolve_device
 from ..errors import raw_pixels
 from ..randomness import rng
 from ..validation import as_floats, as_numbers, require_float, require_int
@@ -63,7 +63,7 @@ class Dataset:
                     f"index a Dataset with a slice or a list, got {index!r}; one sample is dataset.take([i])"
                 )
             index = move(positions, device_of(self.x))
-        with using(device_of(self.x)):
+        with device_for(self.x):
             return self._with(pick(self.x, index), pick(self.y, index), self.classes, self.read)
 
     def __repr__(self) -> str:
@@ -86,7 +86,7 @@ class Dataset:
 
     def take(self, index: Any) -> tuple[Array, Array]:
         """One batch, ``(x, y)``, at a slice or some positions. On a GPU, positions are not checked."""
-        with using(device_of(self.x)):
+        with device_for(self.x):
             x, y = self.x[index], None if self.y is None else self.y[index]
             if self.read is None:
                 return x, y

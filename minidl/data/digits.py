@@ -142,12 +142,8 @@ def _crop(ink: Array, path: object) -> Array:
         blob = blobs == i + 1
         rows, cols = boxes[i]
         beside = max(cols.start - boxes[main][1].stop, boxes[main][1].start - cols.stop) > 0.12 * reach
-        if (
-            beside
-            and rows.stop - rows.start > 0.65 * reach
-            and masses[i] > 0.3 * masses[main]
-            and not _border(blob).any()
-        ):
+        as_large = rows.stop - rows.start > 0.65 * reach and masses[i] > 0.3 * masses[main]
+        if beside and as_large and not _border(blob).any():
             raise ValueError(f"{path}: the image seems to hold more than one digit: crop it to one")
         near = gap < reach * (1 if masses[i] > 0.2 * masses[main] else 0.3)  # a lifted pen, as in a 4 or a 5
         if near and ink[blob].max() > 0.7 * full and (_border(digit).any() or not _border(blob).any()):

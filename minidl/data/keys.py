@@ -44,11 +44,8 @@ def checksum(keys: Any, start: int = 0) -> int:
     """Of an array, or of whatever is in it. An object of another class is known only by its class."""
     if isinstance(keys, str | bytes | os.PathLike):
         return zlib.crc32(os.fsencode(keys) + b"\0", start)
-    if (
-        isinstance(keys, numbers.Number)
-        or on_gpu(keys)
-        or (isinstance(keys, np.ndarray) and keys.dtype.kind not in "OUT")
-    ):
+    holds_numbers = on_gpu(keys) or (isinstance(keys, np.ndarray) and keys.dtype.kind not in "OUT")
+    if holds_numbers or isinstance(keys, numbers.Number):
         return zlib.crc32(np.ascontiguousarray(to_numpy(keys)).tobytes(), start)
     if not isinstance(keys, list | tuple | dict | np.ndarray):
         return checksum(type(keys).__name__, start)

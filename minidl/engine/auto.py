@@ -3,8 +3,7 @@
 from typing import Any
 
 from ..backend import Array
-from ..layers.convolution import Conv
-from ..layers.fourier import FFTConv
+from ..layers import Conv, FFTConv
 from ..layers.tensors import Shape, checked_dy, checked_x
 from . import outliers, policy
 from .formula import FLOAT

@@ -8,8 +8,7 @@ import numpy as np
 
 from .. import errors
 from ..backend import Array
-from ..layers.base import Layer
-from ..layers.containers import Sequential
+from ..layers import Layer, Sequential
 from ..layers.mode import evaluating
 from . import policy, run
 from .nodes import Context, Result, as_cache, checked_cache

@@ -9,9 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..backend import Array
-from ..layers.activations import ReLU, Sigmoid, Tanh
-from ..layers.branches import Residual
-from ..layers.pooling import MaxPool
+from ..layers import MaxPool, ReLU, Residual, Sigmoid, Tanh
 from .formula import IDENTITY
 from .originals import is_elementwise
 from .tracing import PASS_THROUGH, Activation, Traced, tracer, vanishes_with_dy

@@ -4,11 +4,8 @@ import collections
 from collections.abc import Iterator, Sequence
 
 from ..backend import Array
-from ..layers.base import Layer
-from ..layers.containers import Sequential
-from ..layers.convolution import Conv
+from ..layers import Conv, FFTConv, Layer, Sequential
 from ..layers.description import table
-from ..layers.fourier import FFTConv
 from ..layers.mode import evaluating
 from ..layers.tracing import Visit, trace_sample
 from . import policy

@@ -4,8 +4,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..backend import Array
-from ..devices import device_of, using
+from ..backend import Array, device_for
 from ..validation import as_numbers
 
 FREEZE = "to stop a layer from learning, wrap it, as in net[0] = Frozen(net[0])"
@@ -23,7 +22,7 @@ class StaysFloat:
     def __set__(self, tensor: Any, value: Array) -> None:
         value, old = as_numbers(value, "value"), vars(tensor).get("value")
         if old is not None and old.dtype.kind == "f" and value.dtype not in (np.float32, np.float64):
-            with using(device_of(value)):
+            with device_for(value):
                 value = value.astype(old.dtype)
         vars(tensor)["value"] = writable(value)
 

@@ -89,10 +89,8 @@ class SpectralConv(Layer):
     """
 
     def __init__(self, in_channels: int, out_channels: int, size: Size, *, bias: bool = True):
-        self.in_channels, self.out_channels = (
-            require_int("in_channels", in_channels),
-            require_int("out_channels", out_channels),
-        )
+        self.in_channels = require_int("in_channels", in_channels)
+        self.out_channels = require_int("out_channels", out_channels)
         self.size, frequencies, fan_in = size, require_sizes("size", size), 2 * self.in_channels
         self.weight = Parameter(initial((self.out_channels, fan_in, *frequencies), fan_in=fan_in))
         self.bias = Parameter(initial((2 * self.out_channels, *frequencies))) if bias else None

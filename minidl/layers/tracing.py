@@ -31,13 +31,13 @@ def duplicate(layer: Item) -> Item:
     return copy.deepcopy(layer, {id(shared): shared for shared in (rng(), *sys.modules.values())})
 
 
-def trace(layers: list[tuple[str, Any]], run: Callable[[], object]) -> list[Visit]:
-    """Each call that ``run`` makes of these layers' ``forward``, with children before their parents.
+def trace(net: Any, run: Callable[[], object]) -> list[Visit]:
+    """Each call that ``run`` makes of ``forward``, on the net or a layer in it, with children before their parents.
 
     A user's layer calls its children itself, so the only way to see those calls is to wrap each child's ``forward`` for
-    a while. Give it the layers of a ``duplicate``, which no other thread can be using.
+    a while. Give it a ``duplicate``, which no other thread can be using.
     """
-    visits: list[Visit] = []
+    layers, visits = [("", net), *net.sublayers()], list[Visit]()
 
     def watch(layer: Any, forward: Callable[..., Any], x: Array, *args: Any, **kwargs: Any) -> Any:
         before = copy.deepcopy(x)  # in case the layer writes into it
@@ -67,7 +67,7 @@ def trace_sample(layer: Any, input_shape: Sequence[int]) -> tuple[Any, list[Visi
 
     def attempt(x: Array) -> tuple[Any, list[Visit]]:
         net = duplicate(layer)
-        return net, trace([("", net), *net.sublayers()], lambda: net(move(x, placement(net, x)[0])))
+        return net, trace(net, lambda: net(move(x, placement(net, x)[0])))
 
     try:
         return attempt(np.zeros(shape, np.float32))

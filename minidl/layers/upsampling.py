@@ -20,11 +20,10 @@ class Upsample(Layer):
         y = as_floats(x)
         require_maps(y)
         for axis, times in enumerate(require_sizes("scale", self.scale, y.ndim - 2), 2):
-            y = (
-                y.repeat(times, axis)
-                if self.mode == "nearest"
-                else _blend(y.swapaxes(0, axis), times).swapaxes(0, axis)
-            )
+            if self.mode == "nearest":
+                y = y.repeat(times, axis)
+            else:
+                y = _blend(y.swapaxes(0, axis), times).swapaxes(0, axis)
         return y, y
 
     def backward(self, dy: Array, y: Array) -> Array:

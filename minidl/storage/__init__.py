@@ -10,9 +10,7 @@ from ..backend import Array
 from ..checking import bare_arrays
 from ..classes import head, name_outputs, output_names
 from ..engine import uncompiled
-from ..layers.affine import Affine
-from ..layers.base import Layer
-from ..layers.containers import Sequential
+from ..layers import Affine, Layer, Sequential
 from ..layers.initial import rebuilding
 from ..layers.state import PYTORCH_COUNTER
 from ..validation import require_int

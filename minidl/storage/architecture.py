@@ -7,9 +7,8 @@ from ..layers.base import Layer
 from ..layers.description import constructor_arguments, constructor_values
 from ..layers.tensors import Buffer
 
-BUILT_IN: dict[str, Any] = {name: getattr(layers, name) for name in layers.__all__ if name != "Layer"} | {
-    "AutoConv": engine.AutoConv
-}
+BUILT_IN: dict[str, Any] = {name: getattr(layers, name) for name in layers.__all__ if name != "Layer"}
+BUILT_IN["AutoConv"] = engine.AutoConv
 MOST_LAYERS, MOST_DEPTH = 10_000, 32
 USE_INTO = "build the net, then load(path, into=net)"
 
@@ -27,7 +26,8 @@ def describe(net: Layer) -> dict[str, Any]:
         if id(value) in numbers:
             return {"same": numbers[id(value)]}
         if BUILT_IN.get(type(value).__name__) is not type(value):
-            inside = [f"{name} {type(item).__name__}" for name, item in value.walk() if _is_listed(item)]
+            listed = (pair for pair in value.sublayers() if not isinstance(pair[1], engine.Compiled))
+            inside = [f"{name} {type(item).__name__}" for name, item in listed]
             return {"custom": type(value).__name__, "layers": inside}
         arguments = constructor_values(value)
         if named := arguments.pop("named", None):
@@ -50,10 +50,6 @@ def with_defaults(value: Any) -> Any:
     arguments = constructor_arguments(BUILT_IN[value["type"]]) if value.get("type") in tuple(BUILT_IN) else []
     defaults = {argument.name: argument.default for argument in arguments if argument.default is not argument.empty}
     return defaults | {key: member if key == "ties" else with_defaults(member) for key, member in value.items()}
-
-
-def _is_listed(item: Layer | Buffer) -> bool:
-    return isinstance(item, Layer) and not isinstance(item, engine.Compiled)
 
 
 def check_limits(description: dict[str, Any]) -> None:

@@ -20,6 +20,7 @@ from ..backend import Array, on_gpu
 PathLike: TypeAlias = str | os.PathLike[str]
 VERSION = 3
 MOST_HEADER_BYTES = 1 << 24
+DAMAGE = safetensors.SafetensorError, LookupError, TypeError, AttributeError, OverflowError, RecursionError
 RETRY_SECONDS = (0.01, 0.05, 0.25, 1, 2)  # on Windows, a virus scanner or a viewer can hold a file for a moment
 
 
@@ -157,12 +158,5 @@ def blaming_file(path: PathLike) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error
-    except (
-        safetensors.SafetensorError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except DAMAGE as error:
         raise ValueError(f"cannot load {path}: it is cut off, damaged or unsupported ({error!r})") from error

@@ -84,10 +84,8 @@ def _nodes(graph: Graph, layer: Any, x: str, sample: Array, y_shape: tuple[int, 
             return node("MaxPool", x, **_window(layer))
         case layers.AvgPool():  # OpenCV would leave the pool's own padding out of its divisor
             _keep_pad_apart(graph, x)
-            window = layer.window
-            return node(
-                "AveragePool", _padded(graph, x, window.padding), kernel_shape=window.kernel, strides=window.stride
-            )
+            padded = _padded(graph, x, layer.window.padding)
+            return node("AveragePool", padded, kernel_shape=layer.window.kernel, strides=layer.window.stride)
         case layers.GlobalAvgPool():
             return node("Flatten", node("GlobalAveragePool", x))
         case layers.Upsample():
@@ -116,9 +114,8 @@ def _nodes(graph: Graph, layer: Any, x: str, sample: Array, y_shape: tuple[int, 
             groups, ones = node("Reshape", x, [0, layer.groups, -1]), np.ones(layer.groups)
             y = node("InstanceNormalization", groups, ones, 0 * ones, epsilon=layer.eps)
             weight, bias = (tensor.value.reshape(by_channel) for tensor in (layer.weight, layer.bias))
-            return node(
-                "Add", node("Mul", node("Reshape", y, node("Shape", x) if varies else [0, *y_shape[1:]]), weight), bias
-            )
+            y = node("Reshape", y, node("Shape", x) if varies else [0, *y_shape[1:]])
+            return node("Add", node("Mul", y, weight), bias)
         case layers.Permute():
             return transposed(x, layer.axes)
         case layers.Scale():

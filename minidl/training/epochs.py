@@ -20,19 +20,11 @@ from ..layers.normalisation import BatchNorm
 from ..layers.state import placement
 from ..optim import Optimizer
 from ..randomness import replayed
+from . import mistakes
 from .augmenting import Augmenter
 from .guard import Guard, guard_for
 from .inference import default_batch_size, measure
 from .metrics import Loss, Meter, Metric, Record, Score
-from .mistakes import (
-    BY_NUMBER,
-    check_class_axis,
-    check_optimizer,
-    for_renumbered,
-    warn_of_float64,
-    warn_of_spent_schedule,
-    watch_own_update,
-)
 from .ranks import Ranks
 
 REPORT_SECONDS = 0.25  # between readings of the loss, each of which makes a GPU wait
@@ -67,8 +59,8 @@ class Trainer:
         self.augment = Augmenter(augment, train) if augment else None
         if is_renumbered(given.classes or [], self.classes):
             if self.augment and self.augment.paired:
-                raise ValueError(BY_NUMBER.format("an augment(x, y) perhaps", given.classes, self.classes))
-            checked, self.meter.metric = for_renumbered(loss, metric, given, self.classes)
+                raise ValueError(mistakes.BY_NUMBER.format("an augment(x, y) perhaps", given.classes, self.classes))
+            checked, self.meter.metric = mistakes.for_renumbered(loss, metric, given, self.classes)
             if checked is not loss:  # a trial, since a second call in each step would repeat whatever else it does
                 replayed(measure, net, train, Meter(checked, train), batch_size, compile)
         self.warned = False
@@ -85,9 +77,9 @@ class Trainer:
     def epoch(self, epoch: int, epochs: int, progress: bool) -> Record:
         self.ranks.broadcast()
         started = time.perf_counter()
-        check_optimizer(self.net, self.optimizer)  # again, since on_epoch may have changed the net
-        warn_of_spent_schedule(self.optimizer, len(_cuts(len(self.train), self.batch_size)))
-        warn_if_unchanged = watch_own_update(self.optimizer)
+        mistakes.check_optimizer(self.net, self.optimizer)  # again, since on_epoch may have changed the net
+        mistakes.warn_of_spent_schedule(self.optimizer, len(_cuts(len(self.train), self.batch_size)))
+        warn_if_unchanged = mistakes.watch_own_update(self.optimizer)
         guard = self._train(epoch, epochs, progress)
         warn_if_unchanged()
         self.ranks.broadcast()  # for its buffers
@@ -171,8 +163,8 @@ class Trainer:
             output, cache = checked_forward(self.model, x)
             if not self.warned:
                 self.warned = True
-                warn_of_float64(self.net, x, output)
-            check_class_axis(self.net, self.meter.kind, output)
+                mistakes.warn_of_float64(self.net, x, output)
+            mistakes.check_class_axis(self.net, self.meter.kind, output)
             if self.augment and self.augment.paired and self.device == "cpu":  # it may have made new labels
                 self.meter.check_labels(y, output)
             if self.held_out:  # to refuse bad labels now, and not after an epoch

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from ..backend import array_module
-from ..devices import device_of, using
+from ..backend import array_module, device_for
 from ..layers.base import Layer
 from ..optim import Optimizer
 
@@ -21,7 +20,7 @@ class Idle:
         before, kept = list(self.optimizer.arrays()) if self.places else [], []
         for i in self.places:
             value, grad, *state = before[i]
-            with using(device_of(value)):
+            with device_for(value):
                 idle = ~grad.any() | (self.optimizer.params[i] in self.in_net)
                 kept.append((idle, [array.copy() for array in (value, *state)]))
         try:
@@ -29,5 +28,5 @@ class Idle:
         finally:
             for i, (idle, copies) in zip(self.places, kept):
                 for array, copy in zip((self.optimizer.params[i].value, *self.optimizer._state[i].values()), copies):
-                    with using(device_of(array)):
+                    with device_for(array):
                         array[...] = array_module(array).where(idle, copy, array)

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from .. import engine
-from ..backend import Array, on_gpu
-from ..devices import device_of, on_its_device, using
+from ..backend import Array, device_for, on_gpu
+from ..devices import device_of, on_its_device
 from ..layers.base import Layer
 from ..layers.tensors import Parameter
 from ..optim import Optimizer
@@ -58,7 +58,7 @@ class Guard:
     def zero_gradients(self) -> None:
         """Those that the optimizer lacks too, which have only piled up."""
         for parameter in {*self.net.parameters(), *self.optimizer.params}:
-            with using(device_of(parameter.grad)):
+            with device_for(parameter.grad):
                 parameter.grad.fill(0)
 
     def require_finite(self, what: str, value: Array) -> None:

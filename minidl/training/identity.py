@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import on_gpu, to_numpy
+from ..backend import device_for, on_gpu, to_numpy
 from ..data.dataset import Dataset
 from ..data.keys import checksum
-from ..devices import device_of, using
 from ..layers.base import Layer
 from ..layers.description import constructor_arguments
 from ..layers.state import placement
@@ -86,7 +85,7 @@ def _fingerprint(dataset: Dataset) -> str:
     arrays = [array for array in (dataset.x, dataset.y) if array is not None]
     total, step = 0, max((1 << 20) * len(dataset) // max(sum(math.prod(array.shape) for array in arrays), 1), 1)
     for start in range(0, len(dataset), step):
-        with using(device_of(dataset.x)):
+        with device_for(dataset.x):
             x, *labels = (to_numpy(array[start : start + step]) for array in arrays)
         for array in x, *(y if dataset.makes_targets else y.astype(np.float64) for y in labels):  # of whatever type
             total = checksum(array, total)

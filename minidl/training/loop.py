@@ -60,8 +60,11 @@ def fit(
     functions: dict[str, Any] = {"loss": loss, "augment": augment, "metric": metric, "watch": watch}
 
     def start() -> list[Record]:
-        hooks = {"on_epoch": on_epoch, "on_step": on_step}
-        _check(net, optimizer, train, validation, epochs, batch_size, patience, functions | hooks)
+        require_int("epochs", epochs, least=0)
+        require_int("batch_size", batch_size)
+        for dataset in (train,) if validation is None else (train, validation):
+            labelled(dataset)
+        _check(net, optimizer, validation, patience, functions | {"on_epoch": on_epoch, "on_step": on_step})
         best = None if patience is None else Best(net, patience, watch)
         if ranks.size > 1 or checkpoint is not None:
             in_use = functions | {"watch": watch if best else None}
@@ -127,19 +130,8 @@ def _is_true(answer: Any) -> bool:
 
 
 def _check(
-    net: Layer,
-    optimizer: Optimizer,
-    train: Dataset,
-    validation: Dataset | None,
-    epochs: int,
-    batch_size: int,
-    patience: int | None,
-    functions: dict[str, Any],
+    net: Layer, optimizer: Optimizer, validation: Dataset | None, patience: int | None, functions: dict[str, Any]
 ) -> None:
-    require_int("epochs", epochs, least=0)
-    require_int("batch_size", batch_size)
-    for dataset in (train,) if validation is None else (train, validation):
-        labelled(dataset)
     if not isinstance(optimizer, Optimizer):
         raise TypeError(
             f"expected an optimizer, such as Adam(net.parameters()), got {optimizer!r}. One of your own must subclass "

@@ -103,9 +103,8 @@ class Meter:
                 CHECKS[self.kind](labels, (len(labels), *parts(output)[0].shape[1:]), **options)
             except ValueError as error:
                 if self.loss is softmax_loss:
-                    error.args = (
-                        f"{error}\nFor yes-or-no labels or for regression, pass loss=sigmoid_loss or mse_loss",
-                    )
+                    advice = "For yes-or-no labels or for regression, pass loss=sigmoid_loss or mse_loss"
+                    error.args = (f"{error}\n{advice}",)
                 raise
         elif not self.built_in:
             self.not_classes = self.not_classes or not _are_classes(labels)

@@ -22,16 +22,9 @@ from ..randomness import replayed
 from .metrics import BUILT_IN, Loss, Metric, kind_and_options
 from .settings import settings_in
 
+POOLS = layers.MaxPool, layers.AvgPool, layers.GlobalAvgPool
 # After these, probabilities are still probabilities.
-REARRANGING = (
-    layers.Reshape,
-    layers.Permute,
-    layers.Dropout,
-    layers.Upsample,
-    layers.MaxPool,
-    layers.AvgPool,
-    layers.GlobalAvgPool,
-)
+REARRANGING = layers.Reshape, layers.Permute, layers.Dropout, layers.Upsample, *POOLS
 KEEPING_AXES = layers.Dropout, layers.LayerNorm, layers.ReLU, layers.LeakyReLU, layers.GELU, layers.SiLU, layers.Tanh
 BY_NUMBER = (
     "{} goes by class number, but the data numbers its classes {} and the net {}. Pass data.numbered_as(net.classes), "
