@@ -2,20 +2,23 @@
 
 import functools
 import math
+import os
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # after Muon's products, its idle threads would slow the engine's
 
 import command_line
 import numpy as np
 
 import minidl as dl
 
-BATCH = 128
+BATCH = 256
 
 
 def whitening(images):
     """A fixed layer that makes the 12 numbers of each 2x2 patch uncorrelated, with a variance of 1."""
     patches = dl.im2col(images, 2, stride=2).astype(float)
     variances, directions = np.linalg.eigh(np.cov(patches, rowvar=False))
-    filters = (directions / np.sqrt(variances + 3e-5)).T
+    filters = (directions / np.sqrt(variances + 1e-3)).T
     filters = np.concatenate([filters, -filters])  # both signs, so that the ReLU after it loses nothing
     conv = dl.AutoConv(3, 24, 2, padding="same")
     conv.load_state_dict({"weight": filters.reshape(24, 3, 2, 2), "bias": -filters @ patches.mean(axis=0)})
@@ -42,15 +45,38 @@ def make_net(images, classes, width):
     )  # fmt: skip
 
 
+class Muon(dl.Optimizer):
+    """Nesterov's momentum. A convolution's step is made nearly orthogonal, so it learns in all directions alike."""
+
+    def __init__(self, groups):
+        super().__init__(groups, lr=0, slots=("velocity",))
+
+    def update(self, lr, decay, value, grad, velocity):
+        momentum = 0.6 if value.ndim == 4 else 0.85
+        velocity *= momentum
+        velocity += grad
+        step = grad + momentum * velocity
+        if value.ndim == 4:
+            step = orthogonal(step.reshape(len(step), -1)).reshape(step.shape)
+            value *= (len(value) / (value**2).sum()) ** 0.5  # BatchNorm ignores its size, which would only slow it
+        value -= lr * step
+
+
+def orthogonal(matrix):
+    """Each round of this Newton-Schulz iteration moves the singular values towards 1."""
+    matrix = matrix / ((matrix**2).sum() ** 0.5 + 1e-7)
+    for _ in range(3):
+        square = matrix @ matrix.T
+        matrix = 3.4445 * matrix + (2.0315 * square @ square - 4.775 * square) @ matrix
+    return matrix
+
+
 def make_optimizer(net, steps):
-    """BatchNorm's weights stay at 1, and its biases learn far faster than the filters."""
+    """BatchNorm's weights stay at 1. Each rate falls in a straight line to 0."""
+    filters = [parameter for parameter in net.parameters() if parameter.value.ndim == 4]
     biases = [layer.bias for _, layer in net.sublayers() if isinstance(layer, dl.BatchNorm)]
-    filters = [parameter for parameter in net.parameters() if parameter.value.ndim > 1]
-    groups = [
-        {"params": params, "lr": dl.cosine_schedule(rate, steps=steps, warmup=steps // 5), "weight_decay": 3e-4 / rate}
-        for params, rate in ((filters, 0.19), (biases, 12))
-    ]
-    return dl.SGD(groups, lr=0, momentum=0.85, nesterov=True)
+    rates = (filters, 0.06), (biases, 4), (net[-1].weight, 1)
+    return Muon([{"params": each, "lr": lambda step, rate=rate: rate * (1 - step / steps)} for each, rate in rates])
 
 
 def train(net, data, epochs):
@@ -58,8 +84,9 @@ def train(net, data, epochs):
     optimizer = make_optimizer(net, epochs * batches)
 
     def augment(x):
-        """Mirroring in every second epoch shows both views of each image sooner than tossing a coin does."""
-        return shift(x[..., ::-1] if optimizer.steps // batches % 2 else x)
+        """Each image is mirrored in every second epoch, which shows both views sooner than tossing a coin does."""
+        turns = (255 * x[:, :1, 16:17, 16:17]).round() + optimizer.steps // batches  # a pixel picks odd or even ones
+        return shift(np.where(turns % 2 == 1, x[..., ::-1], x))
 
     loss = functools.partial(dl.softmax_loss, label_smoothing=0.2)
     dl.fit(net, optimizer, data, epochs=epochs, batch_size=BATCH, loss=loss, augment=augment)
@@ -75,7 +102,7 @@ def read(path, validate):
 
 
 def main():
-    parser = command_line.training_parser(__doc__, epochs=8)
+    parser = command_line.training_parser(__doc__, epochs=15)
     parser.add_argument("data", help="the unpacked binary version of CIFAR-10 or CIFAR-100, or class folders")
     parser.add_argument("--width", type=int, default=128, choices=(64, 128, 256), help="the most filters (default 128)")
     parser.add_argument("--validate", action="store_true", help="score on a tenth of the training images instead")
@@ -94,7 +121,10 @@ def main():
         train(net, data, args.epochs)
         if args.out:
             dl.save(net, args.out, input_shape=(3, 32, 32))
-        print(f"{name} accuracy: {dl.evaluate(net, held_out).accuracy:.2%}")
+        logits, labels = dl.predict(net, held_out), held_out.numbered_as(data.classes).y
+        mirrored = dl.predict(net, held_out.x[..., ::-1])
+        both, alone = (np.mean(each.argmax(axis=1) == labels) for each in (logits + mirrored, logits))
+        print(f"{name} accuracy: {both:.2%} from each image and its mirror image, {alone:.2%} from the image alone")
 
 
 if __name__ == "__main__":
