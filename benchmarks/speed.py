@@ -9,6 +9,7 @@ from functools import partial
 
 import kernels
 import nets
+import recipes
 import zoo
 from harness import NO_PAGE_FAULTS, race, ratio
 
@@ -66,6 +67,12 @@ def lengths():
     for make in zoo.text, zoo.audio:
         varied, fixed = (partial(nets.lengths_step, make, each) for each in (True, False))
         yield f"`{make.__name__}`, a new length each step", "minidl, one length", 4.2, varied, {"fixed": fixed}
+
+
+def cifar():
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the example sets it
+    peers = {last: partial(recipes.torch_cifar, last) for last in (True, False)}
+    yield "`train_cifar.py`, step", "PyTorch tuned", None, recipes.our_cifar, peers
 
 
 def images():
@@ -131,7 +138,7 @@ def batches():
 TABLES = {
     table.__name__: table
     for table in (
-        classifiers, others, predict, single, lengths, images, depthwise, methods, large, signals, wide, batches,
+        classifiers, others, predict, single, lengths, cifar, images, depthwise, methods, large, signals, wide, batches,
     )
 }  # fmt: skip
 
