@@ -20,6 +20,7 @@ from .runtime import memory
 from .runtime.tape import Tape
 
 SMALL_BYTES = 8 << 20  # a larger tape stays in the engine's pool, and lasts only until another pass needs that room
+STEP_BYTES = 256 << 10  # copying so many into a tape or out of it takes as long as the Python of one step
 MOST_SHAPES = 2  # that a plan keeps tapes for
 _value, _grad = operator.itemgetter("value"), operator.itemgetter("grad")
 _large: weakref.WeakKeyDictionary[Plan, Any] = weakref.WeakKeyDictionary()  # the key of each one's large tape
@@ -84,8 +85,8 @@ class Passes:
             return Result(y, back)
         self.y = self.tape.alias(y)
 
-        def finish() -> None:
-            if not self.tape.spoilt:
+        def finish(steps: int) -> None:
+            if not self.tape.spoilt and x.nbytes + y.nbytes <= steps * STEP_BYTES:
                 for array in self.tape.borrowed if self.tape.bytes <= SMALL_BYTES else ():
                     memory.disown(array)
                 shelve(self)
@@ -93,11 +94,11 @@ class Passes:
         def backward(dy: Array, need_dx: bool) -> None:
             self.dy = self._copy(checked_dy(dy, y.shape, y))
             self.backward = self.tape.record(back, self.dy, False)[1]
-            finish()
+            finish(len(self.forward) + len(self.backward))
 
         result = Result(y.copy("K"), backward)
         if not self.goes_back:
-            finish()
+            finish(len(self.forward))
         return result
 
     def play(self, x: Array, shelve: Callable[["Passes"], None]) -> Result:

@@ -1,5 +1,6 @@
 """A tape must give the very bits of the passes that it stands for."""
 
+import copy
 import gc
 import itertools
 import weakref
@@ -47,6 +48,7 @@ def test_lookups_volumes_and_a_users_formula(monkeypatch, any_size):
         cubes = dl.Reshape(2, 3, 4, 4), dl.Conv(2, 9, (2, 2, 2)), dl.MaxPool((2, 1, 1))
         return dl.Sequential(dl.Embedding(9, 16), dl.Affine(16, 16), SiLU(), *cubes)
 
+    copy.copy(dl.Conv(1, 1, 1))  # the first copy marks the class, which would end a plan
     assert same_runs(make, np.random.default_rng(0).integers(9, size=(15, 6)), monkeypatch) == 8 + 3
 
 
@@ -84,6 +86,12 @@ def test_it_follows_a_change_and_overwrites_no_result(change, kernels):
     close(results, [net(x) for x in inputs])
     change(net)
     close([fast(x) for x in inputs], [net(x) for x in inputs])
+
+
+def test_a_large_input_is_not_copied_to_save_a_little_python(kernels):
+    fast = dl.compile(dl.ReLU())
+    for x, taped in (normal(8, 8), True), (normal(512, 512), False):
+        assert [is_replayed(lambda x=x: fast(x)) for _ in range(3)] == [False, False, taped]
 
 
 def test_each_batch_is_still_checked(kernels, monkeypatch):
