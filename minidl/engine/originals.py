@@ -116,4 +116,5 @@ def has_own_methods(thing: Any) -> bool:
 
 @functools.cache
 def _method_names(kind: Any) -> set[str]:
-    return {name for name in dir(kind) if callable(getattr(kind, name))}
+    names = set(dir(kind)) - {"__annotations__"}  # asking for those would write them into the class
+    return {name for name in names if callable(getattr(kind, name))}
