@@ -1,3 +1,4 @@
+import cProfile
 import importlib.util
 import sys
 import tracemalloc
@@ -51,20 +52,11 @@ def peak_bytes(function):
 
 
 def calls(function):
-    """The ``(file, name)`` of each of minidl's functions that it enters on this thread."""
-
-    def note(frame, event, _):
-        _, inside, file = frame.f_code.co_filename.replace("\\", "/").rpartition(f"{ROOT.as_posix()}/minidl/")
-        if event == "call" and inside and not frame.f_code.co_name.startswith("<"):
-            seen.add((file, frame.f_code.co_qualname))
-
-    seen = set()
-    sys.setprofile(note)
-    try:
-        function()
-    finally:
-        sys.setprofile(None)
-    return seen
+    """The ``(file, name)`` of each of minidl's functions that it enters."""
+    profile, package = cProfile.Profile(subcalls=False, builtins=False), ROOT / "minidl"
+    profile.runcall(function)
+    named = [(Path(e.code.co_filename), e.code.co_qualname) for e in profile.getstats() if e.code.co_name[0] != "<"]
+    return {(file.relative_to(package).as_posix(), name) for file, name in named if file.is_relative_to(package)}
 
 
 def ran_plain(entered):

@@ -5,6 +5,7 @@ operators write instructions. So its Python loops and lists cost nothing later, 
 """
 
 import contextlib
+import functools
 import hashlib
 import sys
 import typing
@@ -252,13 +253,17 @@ def unrolled(function: Callable[..., Any]) -> Any:
         _builder = builder
         return _packed(function(*_unpacked(arguments, kind)))
 
-    def typer(context: Any, *kinds: Any) -> Any:
+    @functools.cache
+    def result_of(kind: Any) -> Any:
+        """The type that it returns, which only writing the code can tell."""
         notice("compiling kernels for this processor; later runs will reuse them")
-        kind = types.StarArgTuple.from_types([types.unliteral(each) for each in kinds])
         layout = numba.core.registry.cpu_target.target_context.get_value_type(kind)
-        draft = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [layout]), "draft")  # to learn what it returns
-        result = write(ir.IRBuilder(draft.append_basic_block()), draft.args[0], kind)[1]
-        return result(kind), lambda context, builder, signature, values: write(builder, values[0], kind)[0]
+        draft = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [layout]), "draft")
+        return write(ir.IRBuilder(draft.append_basic_block()), draft.args[0], kind)[1]
+
+    def typer(context: Any, *kinds: Any) -> Any:
+        kind = types.StarArgTuple.from_types([types.unliteral(each) for each in kinds])
+        return result_of(kind)(kind), lambda context, builder, signature, values: write(builder, values[0], kind)[0]
 
     return _without_identity(intrinsic(typer))
 
