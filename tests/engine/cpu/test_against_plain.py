@@ -187,6 +187,18 @@ def test_volumes(case, random, agree):
     agree(pools[0], with_oddities(x, random), random)
 
 
+@pytest.mark.parametrize("pool", [dl.MaxPool((2, 2, 2)), dl.MaxPool((3, 1, 2), stride=(1, 1, 2), padding=(1, 0, 0))])
+def test_a_volume_is_pooled_in_the_epilogue(pool, agree):
+    net, random = dl.Sequential(dl.Conv(2, 9, (3, 3, 3), padding=1), dl.ReLU(), pool), np.random.default_rng(0)
+    net[0].weight.value[...] = random.integers(-1, 2, net[0].weight.value.shape)  # so that there are ties
+    agree(net, normal(2, 2, 5, 6, 8).round(), random)
+    with dl.eval_mode():
+        agree(
+            with_random_norms(dl.Sequential(net[0], dl.BatchNorm(9), *net[1:]), random), normal(2, 2, 5, 6, 8), random
+        )
+    assert "fused" in dl.compile(net).summary((2, 5, 6, 8)).splitlines()[3]
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 def test_windows_that_do_not_overlap(stride, agree):
     agree(dl.Conv(10, 12, stride, stride=stride, groups=2), normal(20, 10, 6, 8), np.random.default_rng(0))

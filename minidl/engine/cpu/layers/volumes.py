@@ -32,16 +32,26 @@ def _shaped(x: Array, *shape: int) -> Array:
     return channels_second(channels_last(x).reshape(*shape, x.shape[1]))
 
 
+def _for_slices(layer: Any) -> Any:
+    """A copy of a convolution or a pool, without its first axis."""
+    flat, window = copy.copy(layer), layer.window
+    padding = "same" if layer.padding == "same" else [side for side, _ in window.padding[1:]]
+    vars(flat).update(kernel_size=window.kernel[1:], stride=window.stride[1:], dilation=window.dilation[1:])
+    vars(flat).update(padding=padding)
+    return flat
+
+
 def convolution(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node | None:
     if len(shapes[0]) != 5:
         return of_images(layer, shapes, following)
-    window, (samples, channels, *size) = layer.window, shapes[0]
-    (slices, *outputs), depth = layer.output_shape(shapes[0], window)[2:], window.axes[0]
-    flat, padding = copy.copy(layer), "same" if layer.padding == "same" else [side for side, _ in window.padding[1:]]
-    vars(flat).update(kernel_size=window.kernel[1:], stride=window.stride[1:], dilation=window.dilation[1:])
-    vars(flat).update(in_channels=depth.kernel * channels, padding=padding)
-    in_epilogue = itertools.takewhile(lambda each: not isinstance(each, MaxPool | Residual), following)
-    if not (node := of_images(flat, [(samples * slices, flat.in_channels, *size[1:])], list(in_epilogue))):
+    window, (samples, channels, *size), flat = layer.window, shapes[0], _for_slices(layer)
+    y_shape, depth = layer.output_shape(shapes[0], window), window.axes[0]
+    slices, flat.in_channels = y_shape[2], depth.kernel * channels
+    fused = list(itertools.takewhile(lambda each: not isinstance(each, MaxPool | Residual), following))
+    pools = [each for each in following[len(fused) :][:1] if isinstance(each, MaxPool) and len(each.window.axes) == 3]
+    if not (
+        node := of_images(flat, [(samples * slices, flat.in_channels, *size[1:])], [*fused, *map(_for_slices, pools)])
+    ):
         return None
     weight_shape, how = layer.weight_shape(window), (depth, layer.groups)
     flat_shape = weight_shape[0], weight_shape[1] * depth.kernel, *weight_shape[3:]
@@ -56,6 +66,7 @@ def convolution(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -
         own = SimpleNamespace(**vars(layer) | {"weight": weight})
         if not (result := node.run(context, channels_second(stacked.reshape(-1, *stacked.shape[2:])), layer=own)):
             return None
+        outputs = result.y.shape[2:]
         y = _shaped(result.y, samples, slices, *outputs)
 
         def backward(dy: Array, need_dx: bool) -> Array:
@@ -70,7 +81,8 @@ def convolution(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -
 
         return Result(y, backward)
 
-    return node._replace(run=run)
+    pooled = node.layers > 1 + len(fused)  # each slice has been, by the epilogue
+    return node._replace(run=_then_along_depth(run, pools[0], y_shape) if pooled else run)
 
 
 def _stacked(how: tuple[Axis, int], stacked: Array, x: Array) -> Pairs:
@@ -99,24 +111,37 @@ def _move_weights(back: bool, flat: Array, volume: Array, flat_grad: Array) -> N
 def pool(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -> Node | None:
     if len(shapes[0]) != 5:
         return pool_of_images(layer, shapes, following)
-    window, (samples, _, depth, *size) = layer.window, shapes[0]
-    slices, *outputs = window.output_size(shapes[0])
-    pixels, maximum = outputs[0] * outputs[1], type(layer) is MaxPool
-    across: Callable[..., Any] = pool_on(Grid(window.axes[1], window.axes[2], tuple(size), tuple(outputs)), maximum).run
-    along: Callable[..., Any] = pool_on(
-        Grid(window.axes[0], Axis(1, 1, 1, 0, 0), (depth, pixels), (slices, pixels)), maximum
-    ).run
+    (samples, _, depth, *size), (_, *outputs) = shapes[0], layer.window.output_size(shapes[0])
+    across: Any = pool_of_images(_for_slices(layer), [(1, 1, *size)], ())
 
     def run(context: Context, x: Array) -> Result:
-        middle, across_back = across(context, _shaped(x, -1, *size))
-        last, along_back = along(context, _shaped(middle, samples, depth, pixels))
-        y = _shaped(last, samples, slices, *outputs)
+        y, back = across.run(context, _shaped(x, -1, *size))
+        return Result(
+            _shaped(y, samples, depth, *outputs),
+            lambda dy, need_dx: _shaped(back(_shaped(dy, -1, *outputs), True), samples, depth, *size),
+        )
+
+    return Node(_then_along_depth(run, layer, shapes[0]))
+
+
+def _then_along_depth(first: Callable[..., Result | None], layer: Any, x_shape: Shape) -> Callable[..., Result | None]:
+    """The rest of a pool, of which ``first`` does each slice."""
+    (samples, _, depth, *_), (slices, *outputs) = x_shape, layer.window.output_size(x_shape)
+    pixels = outputs[0] * outputs[1]
+    grid = Grid(layer.window.axes[0], Axis(1, 1, 1, 0, 0), (depth, pixels), (slices, pixels))
+    along: Any = pool_on(grid, type(layer) is MaxPool)
+
+    def run(context: Context, x: Array) -> Result | None:
+        if not (middle := first(context, x)):
+            return None
+        last, along_back = along.run(context, _shaped(middle.y, samples, depth, pixels))
+        y, first_back = _shaped(last, samples, slices, *outputs), middle.backward
 
         def backward(dy: Array, need_dx: bool) -> Array:
             dy = channels_second(matching_dy(dy, channels_last(y)))
             dmiddle = along_back(_shaped(dy, samples, slices, pixels), True)
-            return _shaped(across_back(_shaped(dmiddle, -1, *outputs), True), samples, depth, *size)
+            return first_back(_shaped(dmiddle, samples, depth, *outputs), need_dx)
 
         return Result(y, backward)
 
-    return Node(run)
+    return run
