@@ -37,6 +37,8 @@ def main():
         parser.error("two CSV files of one name would share an output: give one at a time, with --out")
     if args.picture and any(Path(args.picture).resolve() == path.resolve() for path in images + tables):
         parser.error("--picture would overwrite an input")
+    if args.picture and Path(args.picture).is_file() and b"matplotlib" not in Path(args.picture).read_bytes():
+        parser.error(f"{args.picture} exists and is not an earlier plot: give --picture the name of a new PNG file")
     net = dl.load(args.model)
     if net.input_shape is None:
         raise ValueError(f"{args.model} does not say what images it takes: save it with input_shape=(C, H, W)")

@@ -92,6 +92,13 @@ def train(net, data, epochs):
     dl.fit(net, optimizer, data, epochs=epochs, batch_size=BATCH, loss=loss, augment=augment)
 
 
+def settle(net, data, device):
+    """BatchNorm's running statistics trail the weights, and after only a few steps they are far behind."""
+    compiled = dl.compile(net)
+    for _ in range(50):
+        compiled.forward(dl.to_device(data.x[dl.rng().permutation(len(data))[:BATCH]], device))
+
+
 def read(path, validate):
     parts = dl.data.read_dataset(path, size=32)
     if parts[0] is None or parts[0].y is None or parts[0].x.shape[1] != 3:
@@ -106,8 +113,10 @@ def main():
     parser.add_argument("data", help="the unpacked binary version of CIFAR-10 or CIFAR-100, or class folders")
     parser.add_argument("--width", type=int, default=128, choices=(64, 128, 256), help="the most filters (default 128)")
     parser.add_argument("--validate", action="store_true", help="score on a tenth of the training images instead")
-    parser.add_argument("--out", metavar="FILE", help="save the model there")
+    parser.add_argument("--out", metavar="FILE", help="save the model there, as a .safetensors file")
     args = parser.parse_args()
+    if args.out and not args.out.endswith(".safetensors"):
+        parser.error("--out must be a .safetensors file")
     if args.out:
         dl.storage.check_writable(args.out)
     data, held_out, name = read(args.data, args.validate)
@@ -119,6 +128,7 @@ def main():
     with dl.engine.switched_off(args.plain):
         print(f"{dl.compile(net).summary((3, 32, 32), batch_size=BATCH)}\ntraining on {len(data):,} images")
         train(net, data, args.epochs)
+        settle(net, data, args.device)
         if args.out:
             dl.save(net, args.out, input_shape=(3, 32, 32))
         logits, labels = dl.predict(net, held_out), held_out.numbered_as(data.classes).y

@@ -70,7 +70,8 @@ def wrong_size(window: Any, x_shape: Sequence[int]) -> ValueError:
     rank = len(window.axes)
     if len(x_shape) != 2 + rank:
         axes = "H, W" if rank == 2 else "L" if rank == 1 else f"and {rank} more axes"
-        hint = f"; for signals (N, C, L), write kernel_size=({window.kernel[-1]},)" if len(x_shape) == 3 else ""
+        kind = {3: "signals (N, C, L)", 5: "volumes (N, C, D, H, W)"}.get(len(x_shape))
+        hint = f"; for {kind}, write kernel_size={window.kernel[-1:] * (len(x_shape) - 2)}" if kind else ""
         return ValueError(f"expected input of shape (N, C, {axes}), got shape {tuple(x_shape)}{hint}")
     kernel, size = ("x".join(map(str, sizes)) for sizes in (window.kernel, x_shape[2:]))
     return ValueError(

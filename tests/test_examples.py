@@ -93,6 +93,11 @@ def test_predict_with_an_output_that_has_no_name(run, tmp_path, capsys):
     with pytest.raises(SystemExit):
         run("predict.py model rows.csv --picture seen.png")
     assert "--picture needs image files" in capsys.readouterr().err
+    for _ in range(2):
+        run("predict.py model a.png --picture seen.png")
+    with pytest.raises(SystemExit):
+        run("predict.py model --picture a.png seen.png")  # as if it were a switch
+    assert "a.png exists and is not an earlier plot" in capsys.readouterr().err
 
 
 def test_a_model_of_photos_gets_no_digit_clean_up(run, tmp_path):

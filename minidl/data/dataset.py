@@ -167,9 +167,11 @@ class Dataset:
 
 
 def _as_inputs(x: Any) -> Array:
-    for sample in x if isinstance(x, list | tuple) else ():  # among floats, NumPy would hide it
-        if getattr(sample, "dtype", None) == np.uint8:
+    for i, sample in enumerate(x) if isinstance(x, list | tuple) else ():
+        if getattr(sample, "dtype", None) == np.uint8:  # among floats, NumPy would hide it
             raise raw_pixels(sample)
+        if isinstance(sample, np.ndarray) and sample.shape != np.shape(x[0]):
+            raise ValueError(f"all samples need one shape, but the first is {np.shape(x[0])} and x[{i}] {sample.shape}")
     if not on_gpu(x) and (x := np.asarray(x)).size and isinstance(x.flat[0], str | os.PathLike):
         raise TypeError("x holds text or paths, so it needs a function that makes a batch: Dataset(x, y, read=...)")
     if (x := as_numbers(x)).dtype == np.uint8:

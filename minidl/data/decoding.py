@@ -16,6 +16,7 @@ Source: TypeAlias = str | os.PathLike[str] | IO[bytes]
 ORIENTATION, SUBFILE_TYPE = 0x0112, 254  # tags
 TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # from an orientation to a value of Pillow's Transpose
 DAMAGE = OSError, SyntaxError, ValueError, EOFError, struct.error
+LOSSY = "JPEG", "MPO", "WEBP", "AVIF", "HEIF"  # formats that may change values
 JPEG_END = b"\xff\xd9"
 
 
@@ -39,7 +40,7 @@ def _register_heif() -> None:
 def decoded(source: Source, least: int | None = None) -> Iterator[Any]:
     """A JPEG may come at a fraction of its size, with at ``least`` so many pixels a side. Errors get the file's name.
 
-    Its ``info`` also says whether it was ``"deep"``, with 16 bits a channel, and whether ``"white is 0"``.
+    Its ``info`` also says whether it was ``"deep"``, with 16 bits a channel, or ``"lossy"``, and if ``"white is 0"``.
     """
     file: Any
     library = pillow()
@@ -59,6 +60,7 @@ def _load(file: Any, least: int | None) -> Any:
     image = _opened(file, least)
     tags = getattr(image, "tag_v2", {})
     facts = {"deep": bool(re.search(r";16[BLN]", str(image.tile))), "white is 0": tags.get(262) == 0}
+    facts["lossy"] = image.format in LOSSY or "jpeg" in str(image.info.get("compression"))
     if image.format == "TIFF" and (pages := _pages(image)) > 1:
         raise ValueError(f"it has {pages} pages. Save each as a file, or read them yourself within Dataset(read=)")
     try:

@@ -28,6 +28,14 @@ def read_image(path: Source, *, white: float | None = None) -> Array:
 def read_mask(path: Source) -> Array:
     """Whole numbers ``(H, W)``, upright and unscaled: a palette's indices, or the grey values."""
     with decoded(path) as image:
+        if image.info["lossy"]:
+            raise ValueError(
+                "its format can change class numbers. Use PNG; or for black and white, read_image(f) > 0.5"
+            )
+        if image.mode in ("LA", "RGBA") and image.getextrema()[-1][0] < 255:
+            raise ValueError(
+                "a clear pixel has no class number. For one shape on a clear ground, use read_layers(f)[1]"
+            )
         values = np.atleast_3d(np.asarray(image))[..., : 3 if image.mode.startswith(("RGB", "CMYK")) else 1]
         if (values != values[..., :1]).any() or (image.mode == "F" and (values != values.round()).any()):
             raise ValueError("a mask has a palette or whole grey values. Number its colours yourself, from read_image")

@@ -67,6 +67,7 @@ def _graph(onnx: Any, net: Layer, shape: Sequence[int | None]) -> tuple[Graph, t
             graph.name_output(y)
             return graph, (samples, outputs)
     assert failure
+    failure.add_note(f"input_shape is {shape}, which must be one sample's, with no axis for the batch")
     raise failure
 
 

@@ -71,5 +71,11 @@ def test_the_pickled_version_is_refused(tmp_path, names):
 
 
 def test_the_example(ten, run):
-    lines = run(f"train_cifar.py {ten.name} --epochs 2 --width 64 --out model --plain")
-    assert lines[-1].startswith("test accuracy: ") and dl.load("model")(PIXELS / 255).shape == (12, 10)
+    lines = run(f"train_cifar.py {ten.name} --epochs 2 --width 64 --out model.safetensors --plain")
+    net = dl.load("model.safetensors")
+    assert lines[-1].startswith("test accuracy: ") and net(PIXELS / 255).shape == (12, 10)
+    x = dl.data.read_dataset(ten)[0].x
+    in_eval_mode, in_training = net(x), net.forward(x)[0]
+    assert abs(in_eval_mode - in_training).max() < 0.05 * abs(in_training).max()  # its BatchNorms have settled
+    with pytest.raises(SystemExit):
+        run(f"train_cifar.py {ten} --out {ten / 'test_batch.bin'}")

@@ -75,3 +75,8 @@ def test_text_labels_and_shares():
 def test_wrong_data(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_the_sample_of_another_shape_is_named():
+    with pytest.raises(ValueError, match=r"the first is \(1, 2\) and x\[2\] \(3, 2\)"):
+        dl.Dataset([np.zeros((1, 2)), np.zeros((1, 2)), np.zeros((3, 2))])

@@ -123,3 +123,10 @@ def test_read_mask(saved):
     assert dl.data.read_mask(saved(labels > 0, exif=exif)).tolist() == [[0], [1], [1]]
     with pytest.raises(ValueError, match="a palette or whole grey values"):
         dl.data.read_mask(saved(NOISE))
+    for name, options in ("a.jpg", {}), ("a.webp", {}), ("a.tif", {"compression": "jpeg"}):
+        with pytest.raises(ValueError, match="can change class numbers"):
+            dl.data.read_mask(saved(labels, name, **options))
+    for bands in 1, 3:
+        assert dl.data.read_mask(saved(np.dstack([*[labels] * bands, labels | 255]))).tolist() == [[0, 1, 255]]
+        with pytest.raises(ValueError, match="a clear pixel has no class"):
+            dl.data.read_mask(saved(np.dstack([*[labels * 0] * bands, labels])))  # black paint on a clear layer
