@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 PANELS = {
     "A step, over tuned PyTorch": 4,
-    "predict, over ONNX Runtime or OpenVINO": 6,
+    "predict, over the quicker runtime": 6,
     "One sample, over eager PyTorch": 7,
 }  # with their columns
 
