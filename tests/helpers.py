@@ -55,7 +55,8 @@ def calls(function):
     """The ``(file, name)`` of each of minidl's functions that it enters."""
     profile, package = cProfile.Profile(subcalls=False, builtins=False), ROOT / "minidl"
     profile.runcall(function)
-    named = [(Path(e.code.co_filename), e.code.co_qualname) for e in profile.getstats() if e.code.co_name[0] != "<"]
+    codes = [entry.code for entry in profile.getstats() if not isinstance(entry.code, str)]  # a C function's is text
+    named = [(Path(code.co_filename), code.co_qualname) for code in codes if not code.co_name.startswith("<")]
     return {(file.relative_to(package).as_posix(), name) for file, name in named if file.is_relative_to(package)}
 
 
