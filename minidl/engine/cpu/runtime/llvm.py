@@ -303,6 +303,8 @@ def kernel(function: Any, arguments: Sequence[Any], *variant: Any) -> Any:
             return cache.checked(function, lambda: numba.cfunc(signature, cache=True, **_OPTIONS)(function))
         return numba.cfunc(signature, **_OPTIONS)(function)
 
+    # Python maps and unmaps memory whenever a call crosses the end of a block of its stack. This makes one large block.
+    build.__code__ = build.__code__.replace(co_stacksize=1 << 16)
     return undisturbed(build)
 
 
