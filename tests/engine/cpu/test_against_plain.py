@@ -181,9 +181,8 @@ def test_volumes(case, random, agree):
     conv = dl.AutoConv(groups * channels, groups * filters, three(1, 3), dilation=three(1, 2), groups=groups, **options)
     pools = dl.MaxPool(three(2, 3), stride=three(1, 2), padding=1), dl.AvgPool((2, 1, 2), padding=(1, 0, 1))
     x = random.standard_normal((2, conv.in_channels, *three(6, 9)), np.float32)
-    agree(
-        with_random_norms(dl.Sequential(conv, dl.BatchNorm(conv.out_channels), dl.Tanh(), pools[1]), random), x, random
-    )
+    norm = dl.Tanh(), dl.BatchNorm(conv.out_channels), dl.Tanh()  # right before a norm, a bias's gradient is rounding
+    agree(with_random_norms(dl.Sequential(conv, *norm, pools[1]), random), x, random)
     agree(pools[0], with_oddities(x, random), random)
 
 
