@@ -1,5 +1,6 @@
 """An ONNX graph while it is being built, and a formula as its nodes."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -71,8 +72,13 @@ class Graph:
                 case "log1p":
                     near_zero = node("Mul", node("Atanh", node("Div", a, node("Add", a, 2.0))), 2.0)
                     return node("Where", node("Less", node("Abs", a), 0.5), near_zero, node("Log", node("Add", a, 1.0)))
-                case "erfc":
-                    return node("Sub", 1.0, node("Erf", a))
+                case "erfc":  # beyond 2, 1 - erf would cancel, and Laplace's continued fraction takes over
+                    fraction = a
+                    for k in range(12, 0, -1):
+                        fraction = node("Add", a, node("Div", k / 2, fraction))
+                    bell = node("Exp", node("Mul", node("Mul", a, a), -1.0))
+                    tail = node("Div", bell, node("Mul", fraction, math.sqrt(math.pi)))
+                    return node("Where", node("Greater", a, 2.0), tail, node("Sub", 1.0, node("Erf", a)))
             return node(OPERATORS.get(operation, operation.title()), a, *operands)
 
         y = number(activation.formula.evaluate(apply, [x], activation.numbers)[0])

@@ -180,3 +180,15 @@ def test_train_mnist_writes_a_file_of_the_same_accuracy(session, run):
     assert lines[-1] == f"test accuracy: {(answers == test.y).mean():.2%}"
     lines = run("train_mnist.py --epochs 1 --limit 64 --out run")
     assert os.path.exists("run/model.onnx") and any("model.onnx, which is older" in line for line in lines)
+
+
+def test_erfc_keeps_its_digits_in_the_tail(session, tmp_path):
+    class Erfc(dl.Layer):
+        elementwise = True
+
+        def forward(self, x):
+            return special.erfc(x), None
+
+    x = np.array([[*np.linspace(-9, 9, 721), np.inf, -np.inf, np.nan]], np.float32)
+    dl.export_onnx(Erfc(), tmp_path / "net.onnx", input_shape=x.shape[1:])
+    np.testing.assert_allclose(session().run(None, {"input": x})[0], special.erfc(x.astype(float)), rtol=5e-5)
