@@ -49,9 +49,8 @@ def convolution(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -
     slices, flat.in_channels = y_shape[2], depth.kernel * channels
     fused = list(itertools.takewhile(lambda each: not isinstance(each, MaxPool | Residual), following))
     pools = [each for each in following[len(fused) :][:1] if isinstance(each, MaxPool) and len(each.window.axes) == 3]
-    if not (
-        node := of_images(flat, [(samples * slices, flat.in_channels, *size[1:])], [*fused, *map(_for_slices, pools)])
-    ):
+    flat_x_shape = samples * slices, flat.in_channels, *size[1:]
+    if not (node := of_images(flat, [flat_x_shape], [*fused, *map(_for_slices, pools)])):
         return None
     weight_shape, how = layer.weight_shape(window), (depth, layer.groups)
     flat_shape = weight_shape[0], weight_shape[1] * depth.kernel, *weight_shape[3:]
@@ -81,7 +80,7 @@ def convolution(layer: Any, shapes: Sequence[Shape], following: Sequence[Any]) -
 
         return Result(y, backward)
 
-    pooled = node.layers > 1 + len(fused)  # each slice has been, by the epilogue
+    pooled = node.layers > 1 + len(fused)  # whether the epilogue has pooled each slice
     return node._replace(run=_then_along_depth(run, pools[0], y_shape) if pooled else run)
 
 
